@@ -1,0 +1,1 @@
+"""Inquest: a flight recorder and investigator for Kubernetes pod failures."""

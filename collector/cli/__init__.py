@@ -1,0 +1,77 @@
+"""The `inquest` command. Results go to standard output, logs and progress to standard error."""
+
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from collector.cli import terminal
+from collector.errors import InquestError
+
+COULD_NOT_RUN = 2
+_INTERRUPTED = 130
+# A command's module is loaded only when it runs, since the Kubernetes client alone takes half a second.
+_COMMANDS = {
+    "run": ("run", "Watch a cluster, and store and serve its incidents."),
+    "demo": ("demo", "Replay real failures, with no cluster."),
+    "analyze": ("analyze", "Investigate dumps or recordings, and print the incidents."),
+    "import": ("import_", "Investigate dumps or recordings, and store the incidents."),
+    "list": ("list_", "List stored incidents."),
+    "show": ("show", "Show one incident."),
+    "export": ("export", "Write whole bundles as JSON or YAML."),
+    "record": ("record", "Write what a cluster shows to a file."),
+    "schema": ("schema", "Print the JSON Schema of an export."),
+    "db": ("db", "Look after the database."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.commands.{_COMMANDS[cmd_name][0]}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="kube-inquest", prog_name="inquest")
+def inquest() -> None:
+    """A flight recorder and investigator for Kubernetes pod failures."""
+
+
+def main() -> NoReturn:
+    terminal.start_logging()
+    try:
+        status = inquest.main(standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        status = COULD_NOT_RUN
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "inquest"
+        status = _fail(f"{error.format_message().rstrip('.')}; see `{path} --help`")
+    except InquestError as error:
+        status = _fail(str(error), error.exit_code)
+    except click.Abort:
+        status = _INTERRUPTED
+    except OSError as error:
+        # Python would report the same failure again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = (
+            0 if isinstance(error, BrokenPipeError) else _fail(f"cannot write the output: {error.strerror or error}")
+        )
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int = COULD_NOT_RUN) -> int:
+    click.echo(f"inquest: {terminal.text(message)}", err=True)
+    return status

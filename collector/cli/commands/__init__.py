@@ -1,0 +1,1 @@
+"""One module for each command or group, each with a `command`."""

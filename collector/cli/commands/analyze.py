@@ -1,0 +1,49 @@
+import asyncio
+from pathlib import Path
+
+import click
+
+from collector import replay
+from collector.cli import detail, documents, listing, options, reading
+from collector.config import Config
+from collector.incidents.bundle import Bundle
+
+_SHOWN_IN_FULL = 5
+
+
+@click.command("analyze")
+@options.paths
+@options.output("text", "table", "wide", *documents.FORMATS)
+@options.cluster(options.DEFAULT_CLUSTER, "The name that incidents are filed under.")
+@options.config
+def command(paths: tuple[Path, ...], output: str, cluster: str, config: Config) -> None:
+    """Investigate recordings or kubectl dumps, and print the incidents. Nothing is stored.
+
+    \b
+    A PATH is a file, a folder or - for standard input, gzipped or not:
+      kubectl get pods,events,nodes -A -o json | inquest analyze -
+    """
+    bundles = asyncio.run(replay.analyze(reading.read(paths), cluster=cluster, redactor=config.redactor()))
+    if output in documents.FORMATS:
+        export = documents.ExportWriter(output)
+        for bundle in bundles:
+            export.add(bundle)
+        export.finish()
+    elif not bundles:
+        click.echo("No incidents found.", err=True)
+    elif output == "text":
+        _print_in_full(bundles)
+    else:
+        listing.print_table(bundles, wide=output == "wide")
+
+
+def _print_in_full(bundles: list[Bundle]) -> None:
+    if len(bundles) > 1:
+        listing.print_table(bundles, wide=False)
+    for bundle in bundles[:_SHOWN_IN_FULL]:
+        click.echo("\n".join((*(("", "-" * 60) if len(bundles) > 1 else ()), *detail.render(bundle))))
+    if len(bundles) > _SHOWN_IN_FULL:
+        click.echo(
+            f"\nThe newest {_SHOWN_IN_FULL} are shown in full. For the rest use -o wide, -o json or `inquest import`.",
+            err=True,
+        )

@@ -1,0 +1,43 @@
+import asyncio
+from collections.abc import Iterable
+from itertools import chain, islice
+from pathlib import Path
+
+import click
+
+from collector import wording
+from collector.cli import options, reading
+from collector.config import Config
+from collector.incidents.bundle import Bundle
+from collector.observations import Observation
+from collector.replay import replay
+from collector.store.schema import open_for_writing
+from collector.store.writer import Writer
+
+
+@click.command("import")
+@options.paths
+@options.database
+@options.cluster(options.DEFAULT_CLUSTER, "The name that incidents are filed under.")
+@options.config
+def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config) -> None:
+    """Investigate recordings or kubectl dumps, and store the incidents. Importing twice adds nothing.
+
+    A PATH is a file, a folder or - for standard input, gzipped or not.
+    """
+    observations = reading.read(paths)
+    # A file that is no Kubernetes data is refused before a database is made for it.
+    first = list(islice(observations, 1))
+    asyncio.run(_import(chain(first, observations), database, cluster, config))
+
+
+async def _import(observations: Iterable[Observation], location: str, cluster: str, config: Config) -> None:
+    is_new: dict[str, bool] = {}
+
+    def note(bundle: Bundle) -> None:
+        is_new.setdefault(bundle.id, bundle.revision == 1)
+
+    async with open_for_writing(location) as database:
+        await replay(observations, Writer(database), cluster=cluster, redactor=config.redactor(), on_stored=note)
+    added = sum(is_new.values())
+    click.echo(f"{wording.plural(added, 'incident')} added and {len(is_new) - added:,} revised in {database.name}")

@@ -1,0 +1,62 @@
+"""Incidents as a table."""
+
+from collections.abc import Sequence
+
+import click
+
+from collector import wording
+from collector.cli import terminal
+from collector.incidents.bundle import Headline
+from collector.observations import Gap
+
+_GAPS_SHOWN = 5
+
+
+def print_table(incidents: Sequence[Headline], *, wide: bool) -> None:
+    several_clusters = len({each.cluster for each in incidents}) > 1
+    rows = [_columns(each, wide=wide, with_cluster=several_clusters) for each in incidents]
+    heading, *lines = terminal.table([list(rows[0]), *(list(row.values()) for row in rows)])
+    click.secho(heading, bold=True)
+    click.echo("\n".join(lines))
+
+
+def describe_gap(gap: Gap) -> str:
+    what = " ".join(
+        filter(None, (gap.source, gap.node and f"of node {gap.node}", gap.namespace and f"in {gap.namespace}"))
+    )
+    length = f"for {wording.duration(gap.end - gap.start)}" if gap.end else "and not yet over"
+    return terminal.text(f"{what}, from {wording.timestamp(gap.start)} {length}: {gap.reason}")
+
+
+def print_gaps(gaps: Sequence[Gap]) -> None:
+    """Only those that can hide a whole incident. A missing sample is told in the bundles that it touches."""
+    blind = [gap for gap in gaps if gap.source != "summary"]
+    if blind:
+        click.secho("\nGaps, in which incidents may have been missed:", bold=True)
+    for gap in blind[:_GAPS_SHOWN]:
+        click.echo(f"  {describe_gap(gap)}")
+    if len(blind) > _GAPS_SHOWN:
+        click.echo(f"  and {len(blind) - _GAPS_SHOWN:,} earlier")
+
+
+def _columns(incident: Headline, *, wide: bool, with_cluster: bool) -> dict[str, object]:
+    columns: dict[str, object] = {"ID": incident.id, "FIRST SEEN": wording.timestamp(incident.first_seen)}
+    if with_cluster:
+        columns["CLUSTER"] = incident.cluster
+    columns |= {
+        "NAMESPACE": incident.namespace,
+        "POD": incident.pod.name if incident.pod else incident.workload,
+        "CATEGORY": incident.category,
+        "CAUSE": incident.cause,
+        "COUNT": incident.occurrences,
+        "STATE": "resolved" if incident.resolved_at else "open",
+    }
+    if wide:
+        columns |= {
+            "CERTAINTY": incident.certainty,
+            "WORKLOAD": incident.workload,
+            "CONTAINER": incident.container,
+            "NODE": incident.node,
+            "SUMMARY": incident.summary,
+        }
+    return columns

@@ -1,0 +1,69 @@
+"""Writing to a terminal. Text from a cluster may hold escape sequences, and must stay text."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+# Control characters, those that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_QUIET_SECONDS = 2
+_LOGGED_PROGRESS_SECONDS = 10
+
+
+def text(value: object) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """Columns as kubectl lays them out."""
+    cells = [["-" if cell is None else text(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
+
+
+@contextmanager
+def progress(
+    label: str, total: int | None, describe: Callable[[int], str] = "{:,}".format
+) -> Iterator[Callable[[int], None]]:
+    """Gives a function that counts work done. Short work shows nothing, and a log gets a line now and then."""
+    interactive = sys.stderr.isatty()
+    done, next_at = 0, time.monotonic() + _QUIET_SECONDS
+
+    def advance(count: int) -> None:
+        nonlocal done, next_at
+        done += count
+        if time.monotonic() >= next_at:
+            next_at = time.monotonic() + (0.2 if interactive else _LOGGED_PROGRESS_SECONDS)
+            line = f"{label} {describe(done)}" + (
+                f" of {describe(total)} ({min(done / total, 1):.0%})" if total else ""
+            )
+            click.echo(f"\r{line}\x1b[K\r" if interactive else line, err=True, nl=not interactive)
+
+    try:
+        yield advance
+    finally:
+        if interactive:
+            click.echo("\x1b[K", err=True, nl=False)
+
+
+class _Formatter(logging.Formatter):
+    timed = False
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ ", time.gmtime(record.created)) if self.timed else ""
+        return f"{stamp}{record.levelname.lower()}: {text(record.message)}"
+
+
+def start_logging(*, timed: bool = False) -> None:
+    formatter, handler = _Formatter(), logging.StreamHandler()
+    formatter.timed = timed
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("collector").setLevel(logging.INFO)
+    # The pool logs a traceback for each connection that an outage has cut; the outage itself is reported once.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)

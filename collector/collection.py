@@ -1,0 +1,65 @@
+"""The daemon's rhythm: when the pipeline is flushed, and when memory is tidied."""
+
+import asyncio
+import time
+from datetime import timedelta
+
+from collector import clock
+from collector.health import Health
+from collector.observations import Tick
+from collector.pipeline import Pipeline
+from collector.store.patient import PatientWriter
+
+SAMPLE_RETENTION = timedelta(hours=24)
+_COMPONENT = "investigator"
+# Evidence that arrives together is judged together, and stored in one transaction.
+_BATCHING = 0.1
+# What a crash makes the watches replay. A healthy cluster causes no other write.
+_CURSOR_INTERVAL = 2
+_TIDY_INTERVAL = 60
+# A verdict drawn before the events and nodes are listed would only have to be revised.
+_FIRST_LISTS_PATIENCE = 15
+
+
+class Collection:
+    def __init__(self, pipeline: Pipeline, writer: PatientWriter, health: Health) -> None:
+        self._pipeline, self._writer, self._health = pipeline, writer, health
+        self._finishing = False
+        health.busy(_COMPONENT, "starting")
+
+    async def run(self) -> None:
+        """Returns after `finish`, once all that was observed is stored."""
+        await self._wait_for_first_lists()
+        await self._flush()
+        self._health.well(_COMPONENT)
+        flushed = tidied = time.monotonic()
+        while not self._finishing:
+            await asyncio.sleep(_BATCHING)
+            if self._pipeline.investigator.backlog or time.monotonic() - flushed > _CURSOR_INTERVAL:
+                await self._flush()
+                flushed = time.monotonic()
+            if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:
+                await self._tidy()
+                tidied = flushed
+        await self._flush()
+
+    def finish(self) -> None:
+        self._finishing = True
+
+    async def _wait_for_first_lists(self) -> None:
+        for _ in range(int(_FIRST_LISTS_PATIENCE / _BATCHING)):
+            await asyncio.sleep(_BATCHING)
+            if self._finishing or self._pipeline.is_full or list(self._health.problems) == [_COMPONENT]:
+                return
+
+    async def _flush(self) -> None:
+        # While a watch is away, quiet may be blindness, so nothing resolves by the clock alone.
+        if not self._health.problems:
+            self._pipeline.observe(Tick(clock.now()))
+        await self._pipeline.flush()
+
+    async def _tidy(self) -> None:
+        investigator = self._pipeline.investigator
+        investigator.review()
+        investigator.forget()
+        await self._writer.drop_samples(investigator.cluster, before=clock.now() - SAMPLE_RETENTION)

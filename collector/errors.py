@@ -1,0 +1,18 @@
+"""The one kind of error that is shown to a person."""
+
+
+class InquestError(Exception):
+    """Something the user can put right. The text is one line, with the cause and the fix."""
+
+    exit_code = 2
+
+
+class NotFound(InquestError):
+    """The command ran, and its answer is no."""
+
+    exit_code = 1
+
+
+def one_line(error: BaseException, limit: int = 300) -> str:
+    """A library's error as a phrase that fits into one of ours."""
+    return " ".join(str(error).split())[:limit].rstrip(".") or type(error).__name__

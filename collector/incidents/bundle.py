@@ -1,0 +1,181 @@
+"""The bundle: one incident with its evidence. Programs depend on these fields, so they are only ever added to."""
+
+import hashlib
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import orjson
+
+from collector.incidents.causes import Category, Cause, Certainty
+from collector.observations import Gap
+
+SCHEMA_VERSION = 1
+Manifest = dict[str, Any]
+
+
+class PodRef(msgspec.Struct, frozen=True):
+    namespace: str | None
+    name: str | None
+    uid: str | None
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.name else f"with UID {self.uid}"
+
+
+class Workload(msgspec.Struct, frozen=True):
+    """The pod's top owner. A pod that has none is its own workload."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+class Reason(msgspec.Struct, frozen=True):
+    """One entry of the scheduler's message. `nodes` is null where the pod was refused before any node was tried."""
+
+    reason: str
+    nodes: int | None
+
+
+class Scheduling(msgspec.Struct, kw_only=True):
+    message: str
+    nodes_total: int | None = None
+    reasons: list[Reason] = []
+    insufficient: dict[str, int] = {}
+    preemption: str | None = None
+    truncated: bool = False
+    bound_to: str | None = None
+    preemptor: PodRef | None = None
+
+
+class ContainerUsage(msgspec.Struct):
+    """A container that the kubelet's message names as being over its request."""
+
+    name: str
+    usage: int | None
+    request: int | None
+
+
+class Eviction(msgspec.Struct, kw_only=True):
+    message: str
+    resource: str | None = None
+    threshold: int | None = None
+    available: int | None = None
+    conditions: list[str] = []
+    containers: list[ContainerUsage] = []
+
+
+class Kill(msgspec.Struct, kw_only=True):
+    at: datetime
+    cause: Cause
+    certainty: Certainty
+    reason: str | None
+    exit_code: int | None
+    container_id: str | None
+    started_at: datetime | None
+    limit: int | None
+    last_usage: int | None
+    peak_usage: int | None
+
+
+class Oom(msgspec.Struct, kw_only=True):
+    """The figures of the latest OOM kill, and the container's first 3 and latest 20 kills of any cause."""
+
+    limit: int | None
+    request: int | None
+    last_usage: int | None
+    peak_usage: int | None
+    growth_bytes_per_second: int | None
+    kills: list[Kill]
+    kills_omitted: int
+
+
+class Signal(msgspec.Struct, kw_only=True):
+    name: str
+    unit: str
+    threshold: int | None
+    points: list[tuple[datetime, int]]
+
+
+class TimelineEntry(msgspec.Struct, frozen=True, order=True):
+    at: datetime
+    source: str
+    text: str
+
+
+class Log(msgspec.Struct, frozen=True):
+    container: str
+    container_id: str | None
+    text: str
+
+
+class Evidence(msgspec.Struct, kw_only=True):
+    """`sha256` is the digest of the other fields, as compact JSON in UTF-8 with sorted keys."""
+
+    pod: Manifest | None
+    node: Manifest | None
+    events: list[Manifest]
+    logs: list[Log]
+    sha256: str = ""
+
+    def digest(self) -> str:
+        content = msgspec.to_builtins(self)
+        del content["sha256"]
+        return hashlib.sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+class Headline(msgspec.Struct, kw_only=True):
+    """An incident without its bulky evidence."""
+
+    schema_version: int = SCHEMA_VERSION
+    id: str
+    revision: int
+    cluster: str
+    category: Category
+    cause: Cause
+    certainty: Certainty
+    summary: str
+    reasoning: list[str]
+    next_steps: list[str]
+    namespace: str
+    pod: PodRef | None
+    workload: Workload | None
+    node: str | None
+    container: str | None
+    labels: dict[str, str]
+    first_seen: datetime
+    last_seen: datetime
+    resolved_at: datetime | None
+    occurrences: int
+    caused_by: str | None = None
+    withdrawn: bool = False
+
+
+class Bundle(Headline, kw_only=True):
+    """One incident with all that is known of it."""
+
+    scheduling: Scheduling | None
+    eviction: Eviction | None
+    oom: Oom | None
+    signals: list[Signal]
+    timeline: list[TimelineEntry]
+    evidence: Evidence
+    gaps: list[Gap]
+
+    def headline(self) -> Headline:
+        return Headline(**{name: getattr(self, name) for name in Headline.__struct_fields__})
+
+
+class Export(msgspec.Struct):
+    """What `inquest export` and `inquest analyze` write."""
+
+    schema_version: int
+    incidents: list[Bundle]
+
+
+def incident_id(cluster: str, subject: str, episode: str) -> str:
+    """Follows from what failed, so that a replay or a restart makes no duplicate."""
+    return hashlib.sha256("\n".join((cluster, subject, episode)).encode()).hexdigest()[:20]

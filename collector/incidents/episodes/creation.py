@@ -1,0 +1,40 @@
+"""A controller whose pods the API server refuses. There is no pod, so the controller is the subject."""
+
+import re
+from collections.abc import Iterator
+
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.events import EventRecord, total_count
+from collector.incidents.finding import QUIET_PERIOD, Finding
+from collector.incidents.rules import other_disruption
+from collector.kube.meta import earliest
+
+EPISODE = "creation"
+_REFUSED = re.compile(r"\bforbidden\b|denied (?:the )?request|failed calling (?:admission )?webhook|exceeded quota")
+# A namespace that is being deleted refuses everything, and a CronJob creates jobs.
+_NOT_A_REFUSED_POD = re.compile(r"because it is being terminated|^Error creating job")
+
+
+def is_opened_by(event: EventRecord) -> bool:
+    if event.subject.kind == "Pod" or event.reason != "FailedCreate":
+        return False
+    return bool(_REFUSED.search(event.text)) and not _NOT_A_REFUSED_POD.search(event.text)
+
+
+def findings(dossier: Dossier) -> Iterator[Finding]:
+    refusals = list(filter(is_opened_by, dossier.events))
+    if not refusals:
+        return
+    newest = refusals[-1]
+    created = (at for event in dossier.events if event.reason == "SuccessfulCreate" for at in event.times)
+    verdict, explanation = other_disruption.explain_refused_creation(dossier, newest)
+    yield Finding(
+        episode=EPISODE,
+        verdict=verdict,
+        explanation=explanation,
+        first_seen=min(event.first for event in refusals),
+        last_seen=newest.last,
+        resolved_at=earliest(at for at in created if at > newest.last),
+        expires_at=newest.last + QUIET_PERIOD,
+        occurrences=total_count(refusals),
+    )

@@ -1,0 +1,87 @@
+"""A pod's removal from its node, or its refusal by it. Of several, the first is what ended the pod."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from collector.incidents.bundle import TimelineEntry
+from collector.incidents.causes import Category, Cause
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.events import EventRecord
+from collector.incidents.evidence.notices import Notice
+from collector.incidents.finding import QUIET_PERIOD, Finding
+from collector.incidents.rules import node_pressure_eviction, other_disruption, scheduler_rejection
+from collector.incidents.rules.removals import Removal, cause_of
+from collector.kube.meta import earliest
+
+EPISODE = "removal"
+_EXPLAIN = {
+    Category.SCHEDULER_REJECTION: scheduler_rejection.explain_preemption,
+    Category.NODE_PRESSURE_EVICTION: node_pressure_eviction.explain,
+    Category.OTHER_DISRUPTION: other_disruption.explain_removal,
+}
+_FROM_OUTSIDE = (Cause.API_EVICTION, Cause.TAINT_EVICTION, Cause.NODE_LOST)
+# Allows for the clocks of a node and of the control plane.
+_CLOCK_SLACK = timedelta(seconds=10)
+
+
+def is_opened_by(event: EventRecord) -> bool:
+    return event.subject.kind == "Pod" and cause_of(Notice.of_event(event)) is not None
+
+
+def find(dossier: Dossier) -> Removal | None:
+    if dossier.about.kind != "Pod":
+        return None
+    by_cause: dict[Cause, list[Notice]] = {}
+    for notice in (*dossier.notices, *map(Notice.of_event, dossier.events)):
+        if (cause := cause_of(notice)) and _took_effect(dossier, notice, cause):
+            by_cause.setdefault(cause, []).append(notice)
+    removals = [Removal.of(cause, notices) for cause, notices in by_cause.items()]
+    return min(removals, key=lambda each: (each.cause is Cause.UNEXPLAINED_EVICTION, each.at, each.cause), default=None)
+
+
+def findings(dossier: Dossier) -> Iterator[Finding]:
+    if (removal := find(dossier)) is None:
+        return
+    removal = node_pressure_eviction.identify_unexplained(dossier, removal)
+    resolved_at, expires_at = _end(dossier, removal)
+    yield Finding(
+        episode=EPISODE,
+        verdict=removal.verdict(),
+        explanation=_EXPLAIN[removal.cause.category](dossier, removal),
+        first_seen=removal.at,
+        last_seen=removal.at,
+        resolved_at=resolved_at,
+        expires_at=expires_at,
+        node=dossier.node,
+        timeline=[
+            TimelineEntry(max(notice.at, removal.at), "pod", notice.headline)
+            for notice in removal.notices
+            if not any(event.text.strip() in notice.message for event in dossier.events if event.text)
+        ],
+    )
+
+
+def _took_effect(dossier: Dossier, notice: Notice, cause: Cause) -> bool:
+    pod = dossier.pod
+    # A drain also sweeps up pods that finished long ago.
+    if pod and pod.ended_at and cause in _FROM_OUTSIDE and pod.ended_at + _CLOCK_SLACK < notice.at:
+        return notice.origin == "status"
+    if pod and pod.reprieved_at and pod.reprieved_at >= notice.at and notice.origin != "status":
+        return False
+    if notice.origin == "event" and cause is Cause.TAINT_EVICTION and not (pod and pod.deleting_since):
+        cancellations = (event for event in dossier.events if event.text.startswith("Cancelling deletion"))
+        return not any(event.last >= notice.last_seen for event in cancellations)
+    return True
+
+
+def _end(dossier: Dossier, removal: Removal) -> tuple[datetime | None, datetime | None]:
+    """When it resolved, and failing that, when it will if nothing more is heard."""
+    if removal.cause.category is not Category.NODE_PRESSURE_EVICTION:
+        ended_at = earliest((dossier.pod.ended_at if dossier.pod else None, dossier.gone_at))
+        return (max(ended_at, removal.at) if ended_at else None), None
+    history, conditions = dossier.node_history, node_pressure_eviction.conditions(removal)
+    if relieved_at := history.relieved_at(conditions, removal.at):
+        return relieved_at, None
+    # Where the pressure was never seen, its end will not be either.
+    seen = any(history.had(condition, removal.at) for condition in conditions)
+    return None, None if seen else removal.at + QUIET_PERIOD

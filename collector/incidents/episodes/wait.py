@@ -1,0 +1,81 @@
+"""A pod's wait for a node: one incident, however often the scheduler's message changes."""
+
+from collections.abc import Iterator
+
+from collector.incidents.bundle import TimelineEntry
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.events import EventRecord
+from collector.incidents.evidence.notices import Notice
+from collector.incidents.finding import Finding
+from collector.incidents.messages import scheduler
+from collector.incidents.rules import scheduler_rejection
+from collector.kube.meta import earliest
+
+EPISODE = "wait"
+# YuniKorn's is a Normal event.
+_REASONS = ("FailedScheduling", "PodUnschedulable")
+
+
+def is_opened_by(event: EventRecord) -> bool:
+    return event.subject.kind == "Pod" and event.reason in _REASONS and scheduler.is_rejection(event.text)
+
+
+def findings(dossier: Dossier) -> Iterator[Finding]:
+    conditions = [notice for notice in dossier.notices if notice.origin == "PodScheduled"]
+    rejections = conditions + [Notice.of_event(event) for event in dossier.events if is_opened_by(event)]
+    if not rejections:
+        return
+    first_seen = min(notice.at for notice in rejections)
+    # The condition's first text dates from its transition; only a later text is dated by when it was seen.
+    rewordings = sorted(conditions, key=lambda notice: notice.first_seen)[1:]
+    reported = (notice.last_seen if notice.origin == "event" else notice.at for notice in rejections)
+    last_seen = max((*reported, *(notice.first_seen for notice in rewordings)))
+
+    pod = dossier.pod
+    bindings = (event.first for event in dossier.events if event.reason == "Scheduled" or event.host)
+    bound_at = earliest((pod.bound_at if pod else None, *bindings))
+    ended_at = bound_at or earliest((dossier.gone_at, *((pod.deleting_since, pod.ended_at) if pod else ())))
+    # Conditions have whole seconds and the scheduler's events microseconds.
+    resolved_at = max(ended_at, first_seen) if ended_at else None
+
+    verdict, explanation = scheduler_rejection.explain_wait(
+        dossier,
+        _authoritative(rejections),
+        waited=resolved_at - first_seen if resolved_at else None,
+        bound=bound_at is not None,
+    )
+    yield Finding(
+        episode=EPISODE,
+        verdict=verdict,
+        explanation=explanation,
+        first_seen=first_seen,
+        last_seen=min(last_seen, resolved_at or last_seen),
+        resolved_at=resolved_at,
+        timeline=[
+            TimelineEntry(notice.first_seen if notice in rewordings else notice.at, "pod", notice.headline)
+            for notice in conditions
+            if not any(event.text == notice.message for event in dossier.events)
+        ],
+    )
+
+
+def _authoritative(rejections: list[Notice]) -> Notice:
+    """The scheduler's newest word. An autoscaler files its own refusals under the same reason.
+
+    The condition is fresher than any event, because the recorder folds a new message into an old event.
+    """
+
+    def newest(notices: list[Notice]) -> Notice | None:
+        return max(notices, key=lambda notice: (notice.last_seen, notice.identity), default=None)
+
+    events = [notice for notice in rejections if notice.origin == "event"]
+    candidates = [
+        notice
+        for notice in (
+            newest([notice for notice in rejections if notice.origin == "PodScheduled"]),
+            newest([notice for notice in events if scheduler_rejection.is_understood(notice)]),
+            newest(events),
+        )
+        if notice
+    ]
+    return next(filter(scheduler_rejection.is_understood, candidates), candidates[0])

@@ -1,0 +1,191 @@
+"""All the evidence about one pod, or about one controller that could not create its pods."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from functools import reduce
+
+import msgspec
+
+from collector.incidents.bundle import Log, PodRef, Workload
+from collector.incidents.causes import Cause
+from collector.incidents.evidence import kills, notices
+from collector.incidents.evidence.events import EventRecord, merge_events
+from collector.incidents.evidence.kills import KillLog
+from collector.incidents.evidence.nodes import NodeHistory
+from collector.incidents.evidence.notices import Notice, merge_notices
+from collector.incidents.evidence.pods import PodRecord
+from collector.incidents.redaction import Redactor
+from collector.kube.meta import ObjectReference, earliest
+from collector.kube.pod import Pod
+from collector.observations import Change, Gap
+from collector.signals.sample import Point
+
+_NAMES_THE_NODE = re.compile(r"^(?:Successfully assigned \S+ to|Preempted by .+ on node|pod evicted from) ([\w.-]*\w)")
+_MAX_LOGS = 4
+_MAX_GAPS = 20
+
+
+class Snapshot(msgspec.Struct, order=True):
+    """The redacted Pod, as JSON, at a time when its status showed the failure."""
+
+    at: datetime
+    version: int
+    json: str
+
+
+class SeenLog(msgspec.Struct):
+    at: datetime
+    log: Log
+
+
+class Life(msgspec.Struct, array_like=True):
+    began_at: datetime
+    gone_at: datetime | None
+
+
+class Published(msgspec.Struct):
+    """What was last said of an incident: enough to tell a change, and to withdraw it."""
+
+    revision: int
+    fingerprint: str
+    cause: Cause
+    container: str | None
+    first_seen: datetime
+    withdrawn: bool = False
+
+
+class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
+    key: str  # The UID, or without one, the namespace and name.
+    subject: ObjectReference | None = None  # Unknown while a log is all that was seen.
+    pod: PodRecord | None = None
+    unbound_snapshot: Snapshot | None = None
+    bound_snapshot: Snapshot | None = None
+    notices: list[Notice] = []
+    kills: dict[str, KillLog] = {}
+    own_events: list[EventRecord] = []
+    logs: list[SeenLog] = []
+
+    # Copied in from the picture of the cluster, which forgets.
+    adopted_events: list[EventRecord] = []  # Events that name the pod but carry no UID.
+    namesakes: dict[str, Life] = {}  # In a dossier of such events: the pods that have had the name, by UID.
+    workload: Workload | None = None
+    workload_confirmed: bool = False  # Read from the owner itself, not deduced from the pod.
+    node_history: NodeHistory = msgspec.field(default_factory=NodeHistory)
+    series: dict[str, list[Point]] = {}
+    gaps: list[Gap] = []
+    missing_since: datetime | None = None  # A list did not hold the pod, though its deletion was not seen.
+    as_of: datetime | None = None
+
+    published: dict[str, Published] = {}  # By episode.
+
+    @classmethod
+    def of_pod(cls, pod: Pod, record: PodRecord, change: Change, redactor: Redactor) -> "Dossier":
+        logs = {
+            status.name: reduce(KillLog.merged, (KillLog([kill]) for kill in found), KillLog())
+            for status in pod.status.containers
+            if (found := list(kills.terminations(pod, status, change.at)))
+        }
+        manifest = msgspec.json.encode(redactor.manifest(change.manifest()), order="sorted")
+        snapshot = Snapshot(change.at, record.version, manifest.decode())
+        return cls(
+            key=record.key,
+            subject=ObjectReference("Pod", record.namespace, record.name, record.uid),
+            unbound_snapshot=None if record.node else snapshot,
+            bound_snapshot=snapshot if record.node else None,
+            notices=list(notices.notices(pod, change.at, redactor)),
+            kills=logs,
+        )
+
+    def absorb(self, other: "Dossier") -> None:
+        self.subject = self.subject or other.subject
+        self.pod = other.pod.merged(self.pod) if other.pod else self.pod
+        self.unbound_snapshot = max(filter(None, (self.unbound_snapshot, other.unbound_snapshot)), default=None)
+        self.bound_snapshot = max(filter(None, (self.bound_snapshot, other.bound_snapshot)), default=None)
+        if other.notices:
+            self.notices = merge_notices(self.notices, other.notices)
+        for container, log in other.kills.items():
+            self.kills[container] = self.kills.get(container, KillLog()).merged(log)
+        if other.own_events:
+            self.own_events = merge_events(self.own_events, other.own_events)
+        if other.logs:
+            by_log = {seen.log: seen for seen in sorted((*self.logs, *other.logs), key=_by_time, reverse=True)}
+            self.logs = sorted(by_log.values(), key=_by_time)[-_MAX_LOGS:]
+
+    def recall(self, stored: "Dossier") -> None:
+        """Takes in what an earlier run stored. Nothing has been copied in or published by this one yet."""
+        self.absorb(stored)
+        self.adopted_events, self.namesakes = stored.adopted_events, stored.namesakes
+        self.workload, self.workload_confirmed = stored.workload, stored.workload_confirmed
+        self.node_history, self.series, self.gaps = stored.node_history, stored.series, stored.gaps
+        self.missing_since, self.as_of = stored.missing_since, stored.as_of
+        self.published = stored.published
+
+    def note_gaps(self, gaps: Iterable[Gap]) -> None:
+        ordered = sorted((*self.gaps, *gaps), key=lambda gap: (gap.identity, gap.completeness))
+        self.gaps = list({gap.identity: gap for gap in ordered}.values())[-_MAX_GAPS:]
+
+    @property
+    def about(self) -> ObjectReference:
+        assert self.subject is not None, "only a dossier with a subject is investigated"
+        return self.subject
+
+    @property
+    def ref(self) -> PodRef | None:
+        about = self.about
+        return PodRef(about.namespace, about.name, about.uid or None) if about.kind == "Pod" else None
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.about.namespace}/{self.about.name}"
+
+    @property
+    def is_nameless(self) -> bool:
+        """Holds only events that name a pod without its UID."""
+        return self.about.kind == "Pod" and not self.about.uid and self.pod is None
+
+    @property
+    def events(self) -> list[EventRecord]:
+        if self.is_nameless:
+            return self.adopted_events
+        return merge_events(self.own_events, self.adopted_events) if self.adopted_events else self.own_events
+
+    @property
+    def node(self) -> str | None:
+        """From the pod, or where that was never seen, from the events that outlived it."""
+        if self.pod and self.pod.node:
+            return self.pod.node
+        for event in reversed(self.events if self.about.kind == "Pod" else ()):
+            if named := _NAMES_THE_NODE.search(event.text):
+                return named[1]
+            if event.host:
+                return event.host
+        return None
+
+    @property
+    def gone_at(self) -> datetime | None:
+        return earliest((self.pod.gone_at if self.pod else None, self.missing_since))
+
+    @property
+    def began_at(self) -> datetime | None:
+        """When the pod is first known to have existed."""
+        if self.pod:
+            return self.pod.created_at or self.pod.at
+        return earliest(event.first for event in self.own_events)
+
+    def has_reached(self, at: datetime) -> bool:
+        return self.as_of is not None and self.as_of >= at
+
+
+def shows_failure(pod: Pod) -> bool:
+    """Whether the status deserves a closer look. This is all the investigation that a healthy pod costs."""
+    status = pod.status
+    return (
+        bool(status.reason)
+        or any(map(notices.is_notice, status.conditions))
+        or any(map(kills.shows_kill, status.containers))
+    )
+
+
+def _by_time(seen: SeenLog) -> tuple[datetime, str, str]:
+    return seen.at, seen.log.container, seen.log.text

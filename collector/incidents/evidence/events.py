@@ -1,0 +1,144 @@
+"""Events, kept past their expiry with each time at which they were seen to happen."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from collector.incidents.evidence.bounds import ends
+from collector.incidents.redaction import Redactor
+from collector.kube.event import Event
+from collector.kube.meta import ObjectReference
+from collector.wording import clipped
+
+_COMBINED = "(combined from similar events): "
+_CONTAINER = re.compile(r"\{(.+)\}")
+_MAX_MESSAGE = 4096
+# One more than the latest kills that keep their detail, each of which may need its own event.
+_LATEST = 21
+_MAX_EVENTS = 120
+
+
+class EventRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    name: str
+    subject: ObjectReference
+    type: str
+    reason: str
+    message: str
+    times: tuple[datetime, ...]
+    count: int = 1
+    reporter: str = ""
+    host: str = ""
+    action: str = ""
+    related: ObjectReference | None = None
+    starved_resource: str = ""
+
+    @classmethod
+    def of(cls, event: Event, at: datetime, redactor: Redactor) -> "EventRecord":
+        annotations = event.metadata.annotations
+        subject = event.subject
+        if subject.kind != "Node" and not subject.namespace:
+            subject = msgspec.structs.replace(subject, namespace=event.metadata.namespace or "default")
+        return cls(
+            name=event.metadata.name,
+            subject=subject,
+            type=sys.intern(event.type),
+            reason=sys.intern(event.reason),
+            message=clipped(redactor.text(event.text), _MAX_MESSAGE),
+            times=tuple(sorted({event.first_time() or at, event.latest_time() or at})),
+            count=max(1, min(event.occurrences, 2**31)),
+            reporter=sys.intern(event.reporter),
+            host=sys.intern(event.host),
+            action=sys.intern(event.action),
+            related=event.related,
+            starved_resource=annotations.starved_resource if annotations else "",
+        )
+
+    @property
+    def first(self) -> datetime:
+        return self.times[0]
+
+    @property
+    def last(self) -> datetime:
+        return self.times[-1]
+
+    @property
+    def text(self) -> str:
+        return self.message.removeprefix(_COMBINED)
+
+    @property
+    def container(self) -> str | None:
+        match = _CONTAINER.search(self.subject.field_path)
+        return match[1] if match else None
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        # The message is part of it because a combined event overwrites its own.
+        return self.name, self.reason, self.subject.field_path, self.message
+
+    def happened_between(self, start: datetime, end: datetime) -> bool:
+        return any(start <= time <= end for time in self.times)
+
+    def merged(self, other: "EventRecord") -> "EventRecord":
+        times = ends(sorted({*self.times, *other.times}), first=3, last=_LATEST)
+        newer = max(self, other, key=lambda each: (each.last, each.count, each.host, each.reporter))
+        return msgspec.structs.replace(newer, times=tuple(times), count=max(self.count, other.count))
+
+    def manifest(self) -> dict[str, Any]:
+        """As a core/v1 Event, whichever API it came from."""
+        annotations = {"starved_resource": self.starved_resource} if self.starved_resource else None
+        fields = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": _present({"name": self.name, "namespace": self.subject.namespace, "annotations": annotations}),
+            "involvedObject": self.subject,
+            "related": self.related,
+            "type": self.type,
+            "reason": self.reason,
+            "action": self.action,
+            "message": self.message,
+            "source": _present({"component": self.reporter, "host": self.host}),
+            "firstTimestamp": self.first,
+            "lastTimestamp": self.last,
+            "count": self.count,
+        }
+        manifest: dict[str, Any] = msgspec.to_builtins(_present(fields))
+        return manifest
+
+
+def merge_events(*sources: Iterable[EventRecord]) -> list[EventRecord]:
+    """Oldest first. A flood of one kind of event pushes out only its own kind."""
+    merged: dict[tuple[str, ...], EventRecord] = {}
+    for source in sources:
+        for event in source:
+            known = merged.get(event.identity)
+            merged[event.identity] = known.merged(event) if known else event
+    events = sorted(merged.values(), key=_by_time)
+    if len(events) <= _LATEST:
+        return events
+    kinds: defaultdict[tuple[str, ...], list[EventRecord]] = defaultdict(list)
+    for event in events:
+        # The first word tells a liveness probe from a readiness probe.
+        kinds[event.reason, event.subject.field_path, event.text.partition(" ")[0]].append(event)
+    kept = sorted((event for kind in kinds.values() for event in ends(kind, first=1, last=_LATEST)), key=_by_time)
+    return ends(kept, first=_LATEST, last=_MAX_EVENTS - _LATEST)
+
+
+def total_count(events: Iterable[EventRecord]) -> int:
+    """A combined event rewrites its message and goes on counting under the same name."""
+    counts: dict[str, int] = {}
+    for event in events:
+        counts[event.name] = max(counts.get(event.name, 0), event.count)
+    return sum(counts.values())
+
+
+def _by_time(event: EventRecord) -> tuple[datetime, tuple[str, ...]]:
+    return event.last, event.identity
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}

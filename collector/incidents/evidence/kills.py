@@ -1,0 +1,164 @@
+"""One container's violent ends: the first and the latest in detail, the rest as a count."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+import msgspec
+
+from collector.incidents.evidence.bounds import ends
+from collector.incidents.messages import kubelet
+from collector.kube.meta import earliest, moment
+from collector.kube.pod import ContainerStatus, Pod, Terminated
+
+SIGKILL_EXIT_CODE = 137
+FIRST_KEPT, LATEST_KEPT = 3, 20
+# The kubelet makes these up, with exit code 137, for a container that nobody killed.
+_INVENTED_REASONS = ("ContainerStatusUnknown", "RestartingAllContainers", "DeadlineExceeded")
+_MAX_RUNS = 32
+
+
+class Termination(msgspec.Struct, kw_only=True, omit_defaults=True):
+    at: datetime
+    seen_at: datetime
+    instance: int  # Which run of the container ended, from 0.
+    container_id: str = ""
+    reason: str = ""
+    exit_code: int | None = None
+    started_at: datetime | None = None
+    limit: int | None = None
+    request: int | None = None
+    timed: bool = True  # False where `at` is only when it was noticed.
+    at_start: bool = False  # The runtime said that it ran out of memory while starting the container.
+    restarted: bool = False
+    before_deletion: bool = False  # Seen on the pod while nobody had asked to delete it.
+
+    @property
+    def reported_oom(self) -> bool:
+        return self.reason == "OOMKilled" or self.at_start
+
+    @property
+    def identity(self) -> str:
+        return self.container_id or (self.at.isoformat() if self.timed else f"#{self.instance}")
+
+    def merged(self, other: "Termination") -> "Termination":
+        """The first sighting has the limit that was in force. A later one may correct `Error` to `OOMKilled`."""
+        first = min(self, other, key=lambda each: (each.seen_at, each.instance, each.at))
+        return msgspec.structs.replace(
+            first,
+            reason="OOMKilled" if "OOMKilled" in (self.reason, other.reason) else first.reason,
+            at_start=self.at_start or other.at_start,
+            restarted=self.restarted or other.restarted,
+            before_deletion=self.before_deletion or other.before_deletion,
+        )
+
+
+class Run(msgspec.Struct, frozen=True, order=True, array_like=True):
+    """Kills that are only counted. Their instances and times tell one that is seen again from a new one."""
+
+    since: datetime
+    first_instance: int
+    until: datetime
+    last_instance: int
+    count: int
+
+    def joined(self, later: "Run", added: int) -> "Run":
+        until, last_instance = max(self.until, later.until), max(self.last_instance, later.last_instance)
+        return Run(self.since, self.first_instance, until, last_instance, self.count + added)
+
+
+class KillLog(msgspec.Struct, omit_defaults=True):
+    kept: list[Termination] = []
+    counted: list[Run] = []
+    latest_oom: Termination | None = None  # Decides the category even when it is no longer among those kept.
+
+    @property
+    def omitted(self) -> int:
+        return sum(run.count for run in self.counted)
+
+    def merged(self, other: "KillLog") -> "KillLog":
+        known: dict[str, Termination] = {}
+        for kill in (*self.kept, *other.kept):
+            known[kill.identity] = known[kill.identity].merged(kill) if kill.identity in known else kill
+        kills = sorted(known.values(), key=_by_time)
+        dropped = (Run(kill.at, kill.instance, kill.at, kill.instance, 1) for kill in kills[FIRST_KEPT:-LATEST_KEPT])
+        ooms = (kill for kill in (*kills, self.latest_oom, other.latest_oom) if kill and kill.reported_oom)
+        return KillLog(
+            kept=ends(kills, first=FIRST_KEPT, last=LATEST_KEPT),
+            counted=_merge_runs((*self.counted, *other.counted, *dropped)),
+            latest_oom=max(ooms, key=_by_time, default=None),
+        )
+
+
+def shows_kill(status: ContainerStatus) -> bool:
+    """Asked of every container of every update, so it builds nothing."""
+    state = status.state
+    return (
+        _is_kill(state.terminated)
+        or _is_kill(status.last_state.terminated)
+        or (state.waiting is not None and kubelet.is_start_oom(state.waiting.message))
+    )
+
+
+def terminations(pod: Pod, status: ContainerStatus, at: datetime) -> Iterator[Termination]:
+    container = pod.spec.container(status.name)
+    # After an in-place resize the status has the limit that the kernel enforces.
+    enforced = status.resources.limit("memory") if status.resources else None
+    common = Termination(
+        at=earliest((pod.latest_time(), at)) or at,
+        timed=False,
+        seen_at=at,
+        instance=status.restart_count,
+        limit=enforced or pod.spec.memory_limit(status.name),
+        request=container.request("memory") if container else None,
+        before_deletion=pod.metadata.deletion_timestamp is None,
+    )
+    current, previous, waiting = status.state.terminated, status.last_state.terminated, status.state.waiting
+    if current and _is_kill(current):
+        yield _ended(common, current)
+    if previous and _is_kill(previous):
+        # The count rises when the replacement is created, which has not happened while the container waits.
+        instance = status.restart_count if waiting else max(0, status.restart_count - 1)
+        restarted = status.state.running is not None
+        yield msgspec.structs.replace(_ended(common, previous), instance=instance, restarted=restarted)
+    elif waiting and kubelet.is_start_oom(waiting.message):
+        yield msgspec.structs.replace(common, reason=waiting.reason, at_start=True)
+
+
+def _is_kill(ended: Terminated | None) -> bool:
+    if ended is None or ended.reason in _INVENTED_REASONS:
+        return False
+    return ended.reason == "OOMKilled" or ended.exit_code == SIGKILL_EXIT_CODE or kubelet.is_start_oom(ended.message)
+
+
+def _ended(common: Termination, ended: Terminated) -> Termination:
+    finished_at = moment(ended.finished_at)
+    return msgspec.structs.replace(
+        common,
+        at=finished_at or common.at,
+        timed=finished_at is not None,
+        container_id=ended.container_id,
+        reason=ended.reason,
+        exit_code=ended.exit_code,
+        started_at=moment(ended.started_at),
+        at_start=kubelet.is_start_oom(ended.message),
+    )
+
+
+def _by_time(kill: Termination) -> tuple[datetime, int, str]:
+    return kill.at, kill.instance, kill.identity
+
+
+def _merge_runs(runs: Iterable[Run]) -> list[Run]:
+    merged: list[Run] = []
+    for run in sorted(runs):
+        last = merged[-1] if merged else None
+        follows = last and run.first_instance == last.last_instance + 1
+        repeats = last and run.since <= last.until and run.first_instance <= last.last_instance
+        if last and (follows or repeats):
+            merged[-1] = last.joined(run, min(run.count, max(0, run.last_instance - last.last_instance)))
+        else:
+            merged.append(run)
+    # Kills that alternate with ordinary crashes make a run each.
+    while len(merged) > _MAX_RUNS:
+        merged[:2] = [merged[0].joined(merged[1], merged[1].count)]
+    return merged

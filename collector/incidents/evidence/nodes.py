@@ -1,0 +1,125 @@
+"""What happened to one node: its states, the transitions of its conditions, and its events."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import groupby
+
+import msgspec
+
+from collector.incidents.evidence.events import EventRecord, merge_events
+from collector.kube.meta import earliest, moment
+from collector.kube.node import Node
+
+PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+# The kubelet reports its status every 10 s, so a condition can turn after the eviction that it caused.
+REPORTING_LAG = timedelta(seconds=15)
+_TRANSITION_EVENTS = {
+    "NodeHasInsufficientMemory": ("MemoryPressure", "True"),
+    "NodeHasSufficientMemory": ("MemoryPressure", "False"),
+    "NodeHasDiskPressure": ("DiskPressure", "True"),
+    "NodeHasNoDiskPressure": ("DiskPressure", "False"),
+    "NodeHasInsufficientPID": ("PIDPressure", "True"),
+    "NodeHasSufficientPID": ("PIDPressure", "False"),
+}
+_MAX_STATES = 12
+_MAX_TRANSITIONS_OF_A_CONDITION = 100
+
+
+class Transition(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
+    condition: str
+    at: datetime
+    status: str
+
+
+class NodeState(msgspec.Struct, gc=False):
+    since: datetime
+    node: Node
+
+
+class NodeHistory(msgspec.Struct, omit_defaults=True):
+    states: list[NodeState] = []
+    transitions: list[Transition] = []
+    events: list[EventRecord] = []
+    gone_at: datetime | None = None
+
+    @classmethod
+    def of_node(cls, node: Node, at: datetime, *, deleted: bool) -> "NodeHistory":
+        transitions = [
+            Transition(condition.type, changed, condition.status)
+            for condition in node.status.conditions
+            if (changed := moment(condition.last_transition_time))
+        ]
+        # Without its version, a heartbeat is no new state.
+        state = msgspec.structs.replace(node, metadata=msgspec.structs.replace(node.metadata, resource_version=""))
+        return cls([NodeState(at, state)], sorted(transitions), gone_at=at if deleted else None)
+
+    @classmethod
+    def of_event(cls, event: EventRecord) -> "NodeHistory":
+        if event.reason not in _TRANSITION_EVENTS:
+            return cls(events=[event])
+        condition, status = _TRANSITION_EVENTS[event.reason]
+        return cls(transitions=[Transition(condition, at, status) for at in event.times], events=[event])
+
+    def merged(self, other: "NodeHistory") -> "NodeHistory":
+        states: dict[bytes, NodeState] = {}
+        for state in (*self.states, *other.states):
+            content = msgspec.msgpack.encode(state.node, order="sorted")
+            states[content] = min(states.get(content, state), state, key=lambda each: each.since)
+        ordered = [states[content] for content in sorted(states, key=lambda content: (states[content].since, content))]
+        conditions = groupby(sorted({*self.transitions, *other.transitions}), key=lambda each: each.condition)
+        return NodeHistory(
+            states=ordered[-_MAX_STATES:],
+            transitions=[each for _, group in conditions for each in list(group)[-_MAX_TRANSITIONS_OF_A_CONDITION:]],
+            events=merge_events(self.events, other.events),
+            gone_at=max(filter(None, (self.gone_at, other.gone_at)), default=None),
+        )
+
+    def around(self, moments: Sequence[datetime], before: timedelta, after: timedelta) -> "NodeHistory":
+        """The part that bears on failures at these moments."""
+        states = [self._state_at(at) for at in moments if self.states]
+        transitions: set[Transition] = set()
+        for _, group in groupby(self.transitions, key=lambda each: each.condition):
+            turns = list(group)
+            for at in moments:
+                index = bisect_right(turns, at, key=lambda each: each.at)
+                transitions.update(turns[max(0, index - 2) : index])
+                # The first time that it took each status afterwards: when the pressure showed, and when it ended.
+                transitions.update({each.status: each for each in reversed(turns[index:])}.values())
+        events = [
+            event for event in self.events if any(event.first - after <= at <= event.last + before for at in moments)
+        ]
+        chosen = [state for state in self.states if any(state is each for each in states)]
+        return NodeHistory(chosen, sorted(transitions), events, self.gone_at)
+
+    def went_before(self, at: datetime) -> bool:
+        """Whether it was deleted by then, and no node has taken its name since."""
+        return (
+            self.gone_at is not None and self.gone_at < at and all(each.since <= self.gone_at for each in self.states)
+        )
+
+    def node_at(self, at: datetime) -> Node | None:
+        return self._state_at(at).node if self.states else None
+
+    def status_at(self, condition: str, at: datetime) -> str | None:
+        turns = [each.status for each in self.transitions if each.condition == condition and each.at <= at]
+        return turns[-1] if turns else None
+
+    def had(self, condition: str, at: datetime) -> bool:
+        return self.status_at(condition, at) == "True" or any(
+            each.condition == condition and each.status == "True" and at <= each.at <= at + REPORTING_LAG
+            for each in self.transitions
+        )
+
+    def relieved_at(self, conditions: Sequence[str], after: datetime) -> datetime | None:
+        """When the last of these conditions had ended, or the node had gone."""
+        ended = [
+            earliest(t.at for t in self.transitions if t.condition == each and t.status == "False" and t.at > after)
+            for each in conditions
+        ]
+        gone_at = self.gone_at if self.gone_at and self.gone_at >= after else None
+        return earliest((max(filter(None, ended)) if ended and all(ended) else None, gone_at))
+
+    def _state_at(self, at: datetime) -> NodeState:
+        index = bisect_right(self.states, at + REPORTING_LAG, key=lambda state: state.since)
+        return self.states[max(0, index - 1)]

@@ -1,0 +1,94 @@
+"""What a component wrote about a pod's fate, in its status, in a condition or in an event."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from collector.incidents.evidence.bounds import ends
+from collector.incidents.evidence.events import EventRecord
+from collector.incidents.redaction import Redactor
+from collector.kube.meta import Condition, moment
+from collector.kube.pod import FINISHED_PHASES, Pod
+
+Origin = Literal["status", "DisruptionTarget", "PodScheduled", "event"]
+_PLACES: dict[Origin, str] = {
+    "status": "The pod's status",
+    "DisruptionTarget": "The pod's DisruptionTarget condition",
+    "PodScheduled": "The pod's PodScheduled condition",
+    "event": "An event",
+}
+
+
+class Notice(msgspec.Struct, kw_only=True, omit_defaults=True):
+    origin: Origin
+    reason: str
+    message: str
+    at: datetime
+    # A condition whose text changes keeps its time, so only we know when each text stood.
+    first_seen: datetime
+    last_seen: datetime
+    reporter: str = ""
+
+    @classmethod
+    def of_event(cls, event: EventRecord) -> "Notice":
+        return cls(
+            origin="event",
+            reason=event.reason,
+            message=event.text,
+            at=event.first,
+            first_seen=event.first,
+            last_seen=event.last,
+            reporter=event.reporter,
+        )
+
+    @property
+    def place(self) -> str:
+        return f"An event from {self.reporter}" if self.reporter else _PLACES[self.origin]
+
+    @property
+    def headline(self) -> str:
+        return f"{self.reason or self.origin}: {self.message.strip()}".removesuffix(": ")
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.origin, self.reason, self.message
+
+    def merged(self, other: "Notice") -> "Notice":
+        return msgspec.structs.replace(
+            self,
+            # A disruption that was called off may be announced again.
+            at=max(self.at, other.at) if self.origin == "DisruptionTarget" else min(self.at, other.at),
+            first_seen=min(self.first_seen, other.first_seen),
+            last_seen=max(self.last_seen, other.last_seen),
+        )
+
+
+def is_notice(condition: Condition) -> bool:
+    if condition.type == "PodScheduled":
+        return condition.status == "False" and condition.reason != "SchedulingGated"
+    return condition.type == "DisruptionTarget" and condition.status == "True"
+
+
+def notices(pod: Pod, at: datetime, redactor: Redactor) -> Iterator[Notice]:
+    def notice(origin: Origin, reason: str, message: str, since: datetime | None) -> Notice:
+        text = redactor.text(message)
+        return Notice(origin=origin, reason=reason, message=text, at=since or at, first_seen=at, last_seen=at)
+
+    status = pod.status
+    if status.reason:
+        since = pod.stopped_at() if status.phase in FINISHED_PHASES else pod.latest_time()
+        yield notice("status", status.reason, status.message, since)
+    for condition in filter(is_notice, status.conditions):
+        origin: Origin = "PodScheduled" if condition.type == "PodScheduled" else "DisruptionTarget"
+        yield notice(origin, condition.reason, condition.message, moment(condition.last_transition_time))
+
+
+def merge_notices(*sources: Iterable[Notice]) -> list[Notice]:
+    merged: dict[tuple[str, ...], Notice] = {}
+    for source in sources:
+        for notice in source:
+            known = merged.get(notice.identity)
+            merged[notice.identity] = known.merged(notice) if known else notice
+    return ends(sorted(merged.values(), key=lambda each: (each.last_seen, each.identity)), first=3, last=20)

@@ -1,0 +1,44 @@
+"""What a rule concludes, before the evidence is attached."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from collector.incidents.bundle import Eviction, Oom, Scheduling, TimelineEntry
+from collector.incidents.causes import Cause, Certainty
+
+QUIET_PERIOD = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    cause: Cause
+    certainty: Certainty
+    reasoning: list[str]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The words and figures of an incident."""
+
+    summary: str
+    next_steps: list[str]
+    reasoning: list[str] = field(default_factory=list)
+    scheduling: Scheduling | None = None
+    eviction: Eviction | None = None
+    oom: Oom | None = None
+    thresholds: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    episode: str
+    verdict: Verdict
+    explanation: Explanation
+    first_seen: datetime
+    last_seen: datetime
+    resolved_at: datetime | None
+    expires_at: datetime | None = None  # When it resolves if nothing more is heard.
+    occurrences: int = 1
+    node: str | None = None
+    container: str | None = None
+    timeline: list[TimelineEntry] = field(default_factory=list)

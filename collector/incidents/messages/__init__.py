@@ -1,0 +1,1 @@
+"""Parsers for what Kubernetes and the kernel say in words. Every wording is tried on every version."""

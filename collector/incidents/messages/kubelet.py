@@ -1,0 +1,49 @@
+"""The text of the kubelet's evictions, refusals and probe kills."""
+
+import re
+
+from collector.incidents.bundle import ContainerUsage, Eviction
+from collector.kube import quantity
+
+_QUANTITY = r"(\d+(?:\.\d+)?(?:[eE]\d+|[A-Za-z]{0,2}))"
+_LOW_ON = re.compile(r"low on resource: ([\w-]+)")
+_THRESHOLD = re.compile(rf"Threshold quantity: {_QUANTITY}, available: {_QUANTITY}\.(?!\d)")
+_CONTAINER = re.compile(
+    rf"Container (\S+) was using {_QUANTITY}, (?:request is|which exceeds its request of) {_QUANTITY}[,.]"
+)
+# Old kubelets word a refusal like an eviction, with the conditions in brackets.
+_CONDITIONS = re.compile(r"(?:had condition|low on resource): \[([\w ]*)\]")
+_PROBE_KILL = re.compile(r"failed (liveness|startup) probe|container \S+ is unhealthy, it will be killed")
+_PROBE_FAILURE = re.compile(r"(Liveness|Startup) probe (?:failed|errored)")
+
+
+def parse_eviction(message: str) -> Eviction:
+    eviction = Eviction(message=message)
+    if low_on := _LOW_ON.search(message):
+        eviction.resource = low_on[1]
+    if threshold := _THRESHOLD.search(message):
+        eviction.threshold, eviction.available = map(quantity.whole, threshold.groups())
+    if conditions := _CONDITIONS.search(message):
+        eviction.conditions = conditions[1].split()
+    eviction.containers = [
+        ContainerUsage(name, quantity.whole(usage), quantity.whole(request))
+        for name, usage, request in _CONTAINER.findall(message)
+    ]
+    return eviction
+
+
+def probe_that_killed(message: str) -> str | None:
+    """Which probe a `Killing` event blames, if any."""
+    match = _PROBE_KILL.search(message)
+    return (match[1] or "liveness") if match else None
+
+
+def probe_that_failed(message: str) -> str | None:
+    """Which probe an `Unhealthy` event is about, if it is one that kills. A readiness probe never does."""
+    match = _PROBE_FAILURE.match(message)
+    return match[1].lower() if match else None
+
+
+def is_start_oom(message: str) -> bool:
+    """runc's words when its own process is killed before the container's has begun."""
+    return "container init was OOM-killed" in message

@@ -1,0 +1,144 @@
+"""Removes secrets before anything is stored or shown."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+MASK = "[REDACTED]"
+# Above any message of Kubernetes' own. It also bounds the time that a pattern can take.
+MAX_TEXT = 32_768
+
+_SECRET_WORD = (
+    r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd|pw|auth|sig|dsn)|secret|token|credentials?|signature|cookie"
+    r"|(?:api|access|account|private|secret|signing|encryption|license|master|client|app|auth)[-_.]?key|[-_]key"
+    r"|session[-_]?id|requirepass|masterauth)(?:[-_.]?(?:id|value|base|data|string))?"
+)
+_QUOTED = r"""\\"[^"\n]*?\\"|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+# Each pattern masks its group `secret`, and no part of one can backtrack far.
+_PATTERNS = tuple(
+    re.compile(pattern, flags)
+    for pattern, flags in (
+        (r"(?P<secret>-----BEGIN [A-Z ]{0,40}PRIVATE KEY.*?(?:-----END [A-Z ]{0,60}-----|\Z))", re.DOTALL),
+        (r"://(?P<secret>[^\s/:@]{0,256}+:[^\s/]{1,512}|[\w.~%-]{16,256})@", 0),
+        (r"""authorization\\?["']?\s{0,4}[:=]\s{0,4}\\?["']?(?P<secret>[^\n"'\\]++)""", re.IGNORECASE),
+        (r"\bbearer (?!token\b)(?P<secret>[\w.~+/=-]{8,})", re.IGNORECASE),
+        (rf"""{_SECRET_WORD}\\?["']?[ ]?=[ ]?(?P<secret>{_QUOTED}|["']?[^\s"']++)""", re.IGNORECASE),
+        (rf"""{_SECRET_WORD}\\?["']?[ ]?:[ ]{{0,4}}(?P<secret>{_QUOTED}|[^\s"',{{}}]++)""", re.IGNORECASE),
+        (rf"(?<![\w-])--?[\w.-]{{0,40}}?{_SECRET_WORD}[ ]+(?P<secret>{_QUOTED}|[^\s-]\S*+)", re.IGNORECASE),
+        (rf"\b(?:mysql|mariadb)\w{{0,12}} [^\n]{{0,200}}?(?<= )-p(?P<secret>{_QUOTED}|\S++)", 0),
+        (rf"\b(?:redis-cli [^\n]{{0,200}}?(?<= )-a|sshpass -p) (?P<secret>{_QUOTED}|\S++)", 0),
+        (r"""(?<![\w-])(?:-u|--user)[ =]["']?[^\s:]{1,128}+:(?!\d+\b)(?P<secret>[^\s"']++)""", 0),
+        (r"hooks\.slack\.com/(?:services|workflows)/(?P<secret>[\w/]++)", 0),
+        (
+            r"(?<![\w-])(?P<secret>eyJ[\w-]{8,}+\.[\w-]{4,}+\.[\w-]*+|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}"
+            r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}|hf_[A-Za-z0-9]{30,}"
+            r"|hv[sb]\.[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|sk-(?=[\w-]{0,40}[A-Z])[\w-]{20,})",
+            0,
+        ),
+    )
+)
+_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|authorization)\Z", re.IGNORECASE)
+_HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "connection", "content-type", "host", "user-agent"})
+# An annotation that holds a copy of the manifest holds its environment values too.
+_EMBEDDED_MANIFEST = re.compile(r'\\?"env\\?"\s*:|^\s*env:\s*$', re.MULTILINE)
+_DROPPED = frozenset({"managedFields", "kubectl.kubernetes.io/last-applied-configuration"})
+# Evidence is joined on these, and the API server allows no free text in them.
+_IDENTIFIERS = frozenset(
+    {"apiVersion", "kind", "name", "namespace", "uid", "resourceVersion", "nodeName", "host", "containerID"}
+    | {"fieldPath", "type", "status", "phase", "reason", "requests", "limits", "capacity", "allocatable"}
+)
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)")
+
+
+class Redactor:
+    def __init__(self, patterns: Iterable[str] = ()) -> None:
+        """A pattern masks its group named `secret`, or without one, all that it matches."""
+        self._patterns = (*_PATTERNS, *map(re.compile, patterns))
+        self._cached = lru_cache(maxsize=4096)(self._mask)
+
+    def text(self, text: str) -> str:
+        # Replicas repeat the same short strings over and over.
+        return self._cached(text) if len(text) <= 512 else self._mask(text[:MAX_TEXT])
+
+    def manifest(self, value: Any) -> Any:
+        """A copy of any Kubernetes object that is fit to be stored."""
+        if isinstance(value, str):
+            return value if _TIME.fullmatch(value) else self.text(value)
+        if isinstance(value, list | tuple):
+            return [self.manifest(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self._field(key, item) for key, item in value.items() if key not in _DROPPED}
+        # No 64-bit reader could open a bundle with a wider integer in it.
+        return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+
+    def view(self, view: T) -> T:
+        return msgspec.convert(self.manifest(msgspec.to_builtins(view)), type(view))
+
+    def _field(self, key: str, value: Any) -> Any:
+        match key, value:
+            case "env", list():
+                return [self.manifest(_without_value(variable)) for variable in value]
+            case "httpHeaders", list():
+                return [self._header(header) for header in value]
+            case "command" | "args", list():
+                return self._arguments([str(argument) for argument in value])
+            case "annotations" | "options" | "volumeAttributes", dict():
+                return {name: self._setting(name, item) for name, item in value.items() if name not in _DROPPED}
+            case "labels", dict():
+                return {name: self.manifest(item) for name, item in value.items()}
+            case _, str() if key in _IDENTIFIERS:
+                return value
+            case _, dict() if key in _IDENTIFIERS and key != "status":
+                return value
+        return self.manifest(value)
+
+    def _header(self, header: Any) -> Any:
+        if isinstance(header, dict) and str(header.get("name")).lower() not in _HARMLESS_HEADERS:
+            return {**header, "value": MASK}
+        return self.manifest(header)
+
+    def _setting(self, name: str, value: Any) -> Any:
+        if _SECRET_NAME.search(name) or (isinstance(value, str) and _EMBEDDED_MANIFEST.search(value[:MAX_TEXT])):
+            return MASK
+        return self.manifest(value)
+
+    def _arguments(self, arguments: list[str]) -> list[str]:
+        """A secret is often the argument after its flag, so each is judged with those before it."""
+        masked: list[str] = []
+        for argument in arguments:
+            flag, equals, _ = argument.partition("=")
+            previous = masked[-1] if masked else ""
+            if previous.startswith("-") and _SECRET_NAME.search(previous) and not argument.startswith("--"):
+                masked.append(MASK)
+            elif equals and " " not in flag and _SECRET_NAME.search(flag):
+                masked.append(f"{flag}={MASK}")
+            else:
+                masked.append(self._in_context(masked, argument))
+        return masked
+
+    def _in_context(self, before: list[str], argument: str) -> str:
+        context = " ".join(before[-12:])[-200:] + " "
+        together = self.text(context + argument)
+        return self.text(together.removeprefix(context) if together.startswith(context) else argument)
+
+    def _mask(self, text: str) -> str:
+        for pattern in self._patterns:
+            text = pattern.sub(_masked, text)
+        # PostgreSQL stores no NUL.
+        return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _without_value(variable: Any) -> Any:
+    return {key: item for key, item in variable.items() if key != "value"} if isinstance(variable, dict) else MASK
+
+
+def _masked(match: re.Match[str]) -> str:
+    start, end = match.span("secret" if match.groupdict().get("secret") is not None else 0)
+    if start == end:
+        return match[0]
+    return match.string[match.start() : start] + MASK + match.string[end : match.end()]

@@ -1,0 +1,1 @@
+"""The rules: pure functions that claim no more than the evidence shows. One module explains each category."""

@@ -1,0 +1,158 @@
+"""The scheduler found no node for the pod, failed while placing it, or removed it for another."""
+
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+
+from collector import wording
+from collector.incidents.bundle import PodRef, Scheduling
+from collector.incidents.causes import Cause, Certainty
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.notices import Notice
+from collector.incidents.finding import Explanation, Verdict
+from collector.incidents.messages import scheduler
+from collector.incidents.rules.phrases import the_node, the_template
+from collector.incidents.rules.removals import Removal
+
+_REASONS_IN_SUMMARY = 3
+_PREEMPTOR = re.compile(
+    r"Preempted by (?:pod(?:group)? (?P<uid>[\w-]+)|(?P<namespace>[\w-]+)/(?P<name>[\w.-]+)) on node"
+)
+# The first row that matches a reason gives its advice.
+_ADVICE = (
+    (
+        r"taint \{node\.kubernetes\.io/(?:memory|disk|pid)-pressure",
+        "A node is under pressure and takes no pods until it recovers: look for evictions there.",
+    ),
+    (r"node\.kubernetes\.io/(?:not-ready|unreachable)", "A node is not ready: bring it back or replace it."),
+    (r"[tT]aint", "Check whether the pod is meant for the tainted nodes; if it is, give it a toleration."),
+    (r"were unschedulable", "Nodes are cordoned: uncordon them once their maintenance is over."),
+    (
+        r"volume node affinity|PersistentVolume's node affinity|volume zone",
+        "The pod's volume can be reached from some nodes only: make room on those, or add one in its zone.",
+    ),
+    (r"max volume count", "The nodes can attach no more volumes: add a node."),
+    (
+        r"(?i)persistent ?volume|\bpvc|free storage",
+        "Check that the pod's claims exist and can be bound: `kubectl get pvc -n {namespace}`.",
+    ),
+    (
+        r"node affinity|node selector|NodeSelector|\[NodeAffinity\]|terms conflict",
+        "Compare the pod's nodeSelector and node affinity with the nodes' labels.",
+    ),
+    (r"affinity", "The pod's affinity to other pods, or theirs to it, rules nodes out: add a node or relax the rule."),
+    (r"topology spread", "Add room in the emptiest topology domain, or raise the constraint's maxSkew."),
+    (r"free ports", "Its host port is taken: add a node, or do without the hostPort."),
+    (r"(?i)allocate all claims|resource ?claim", "Check the pod's ResourceClaims and the devices that are offered."),
+    (r"Too many pods", "Nodes hold as many pods as they may: add a node, or raise the kubelet's maxPods."),
+)
+
+
+def is_understood(rejection: Notice) -> bool:
+    parsed = scheduler.parse(rejection.message)
+    return _is_error(rejection) or parsed.nodes_total is not None or bool(parsed.reasons)
+
+
+def explain_wait(
+    dossier: Dossier, rejection: Notice, *, waited: timedelta | None, bound: bool
+) -> tuple[Verdict, Explanation]:
+    scheduling = scheduler.parse(rejection.message)
+    scheduling.bound_to = dossier.node if bound else None
+    reasoning = [f'{rejection.place} says {rejection.reason}: "{wording.phrase(rejection.message, 1200)}".']
+    if _is_error(rejection):
+        cause, why = Cause.SCHEDULER_ERROR, f'the scheduler failed with "{wording.phrase(rejection.message)}"'
+        reasoning.append("A plugin or the binding failed, which says nothing about whether a node has room.")
+        steps = ["Read the scheduler's log for this pod, and check the component that the error names."]
+    else:
+        cause, why = Cause.UNSCHEDULABLE, _why(scheduling)
+        reasoning += _reading(scheduling)
+        steps = list(dict.fromkeys(_advice(dossier, scheduling)))
+    reasoning.append("The pod was not running, so this is neither an eviction nor an OOM kill.")
+
+    if waited is None:
+        state = "cannot be scheduled"
+    elif bound:
+        state = f"waited {wording.duration(waited)} before it was scheduled to {the_node(dossier)}"
+        steps.insert(0, "The pod has a node now. Act only if such waits are long or frequent.")
+    else:
+        state = f"waited {wording.duration(waited)} and was deleted without being scheduled"
+    summary = f"Pod {dossier.qualified_name} {state}: {why}."
+    return Verdict(cause, Certainty.REPORTED, reasoning), Explanation(summary, steps, scheduling=scheduling)
+
+
+def explain_preemption(dossier: Dossier, removal: Removal) -> Explanation:
+    preemptor = _preemptor(dossier)
+    priority = f" (priority {dossier.pod.spec.priority:,})" if dossier.pod else ""
+    beneficiary = f"pod {preemptor}" if preemptor else "a pod of higher priority"
+    return Explanation(
+        summary=f"The scheduler preempted pod {dossier.qualified_name}{priority} on {the_node(dossier)} "
+        f"to make room for {beneficiary}.",
+        reasoning=["Preemption goes by priority and requests, not by usage: the pod did nothing wrong."],
+        next_steps=[
+            f"If {the_template(dossier)} must not give way, raise its PriorityClass, or add capacity for both.",
+            "If the other pod can wait, set preemptionPolicy: Never on its PriorityClass.",
+        ],
+        scheduling=Scheduling(message=removal.fullest.message, preemptor=preemptor),
+    )
+
+
+def _is_error(rejection: Notice) -> bool:
+    if rejection.origin == "PodScheduled" and rejection.reason in ("SchedulerError", "Unschedulable"):
+        return rejection.reason == "SchedulerError"
+    return scheduler.is_error(rejection.message)
+
+
+def _why(scheduling: Scheduling) -> str:
+    if scheduling.nodes_total == 0:
+        return "the cluster has no nodes"
+    if not scheduling.reasons:
+        return wording.phrase(scheduling.message) or "the scheduler gave no reason"
+    # A shortage is what a person can act on, so it leads even where more nodes were ruled out otherwise.
+    ordered = sorted(
+        scheduling.reasons, key=lambda each: (not each.reason.startswith("Insufficient"), -(each.nodes or 0))
+    )
+    shown = [f"{each.nodes or ''} {wording.phrase(each.reason, 120)}".strip() for each in ordered[:_REASONS_IN_SUMMARY]]
+    if hidden := len(ordered) - len(shown):
+        shown.append(wording.plural(hidden, "more reason"))
+    total = scheduling.nodes_total
+    nodes = "no node is available" if total is None else f"0 of {wording.plural(total, 'node')} available"
+    return f"{nodes} ({'; '.join(shown)})"
+
+
+def _reading(scheduling: Scheduling) -> Iterator[str]:
+    if not scheduling.reasons:
+        if scheduling.nodes_total != 0:
+            yield "This wording is not a known one, so it is kept as it is and no figures are read from it."
+    elif scheduling.reasons[0].nodes is None:
+        yield "The pod was refused before any node was tried, so more capacity would not help."
+    else:
+        yield "The scheduler reports only the first filter that each node fails; others may lie behind it."
+    if scheduling.insufficient:
+        yield "A shortage is one of requests against what nodes can allocate, whatever is really in use."
+    if scheduling.truncated:
+        yield "The event was cut at its size limit, so reasons may be missing."
+
+
+def _advice(dossier: Dossier, scheduling: Scheduling) -> Iterator[str]:
+    for resource in (resource for resource in scheduling.insufficient if resource != "pods"):
+        if "/" in resource:
+            yield f"Check that nodes advertise exactly {resource}, and which pods hold it: `kubectl describe nodes`."
+        else:
+            yield f"Lower the {resource} request of {the_template(dossier)} if it is too high, or add a node with room."
+    for reason in scheduling.reasons:
+        if advice := next((advice for pattern, advice in _ADVICE if re.search(pattern, reason.reason)), None):
+            yield advice.format(namespace=dossier.about.namespace)
+        elif not reason.reason.startswith("Insufficient") or not scheduling.insufficient:
+            yield f'Look up "{wording.phrase(reason.reason, 120)}" in the documentation of the pod\'s scheduler.'
+    if not scheduling.reasons:
+        no_nodes = scheduling.nodes_total == 0
+        yield "Add a node." if no_nodes else "Read the message above, and the log of the pod's scheduler."
+
+
+def _preemptor(dossier: Dossier) -> PodRef | None:
+    for event in (event for event in reversed(dossier.events) if event.reason == "Preempted"):
+        if related := event.related:
+            return PodRef(related.namespace or None, related.name or None, related.uid or None)
+        if named := _PREEMPTOR.match(event.text):
+            return PodRef(named["namespace"], named["name"], named["uid"])
+    return None

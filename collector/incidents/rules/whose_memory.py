@@ -1,0 +1,199 @@
+"""`OOMKilled` does not say whether the container's limit or the node ran out. These rules do, in a fixed order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from collector import wording
+from collector.incidents.causes import Cause, Certainty
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.events import EventRecord
+from collector.incidents.evidence.kills import Termination
+from collector.incidents.finding import Verdict
+from collector.incidents.messages import kernel
+from collector.signals import names
+from collector.signals.usage import Usage
+
+# The kernel logs the kill, and the runtime stamps the exit once a starved node has torn the process down.
+_SAME_TIME = timedelta(seconds=10)
+# A repeated event keeps only its first and last time. This close together, the times between count as well.
+_BURST_INTERVAL = timedelta(seconds=20)
+# The kubelet looks every 10 s, and its eviction and the kernel's kill race.
+_RECLAIM_WINDOW = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What is known of the moment of one kill."""
+
+    dossier: Dossier
+    container: str
+    kill: Termination
+
+    @cached_property
+    def usage(self) -> Usage:
+        return usage_of(self.dossier, self.container, self.kill)
+
+    @cached_property
+    def kernel_kills(self) -> list[kernel.KernelKill]:
+        kills = (kernel.parse(event.text) for event in self._node_events("OOMKilling"))
+        return [kill for kill in kills if self._may_be_ours(kill)]
+
+    @cached_property
+    def system_oom(self) -> EventRecord | None:
+        events = self._node_events("SystemOOM")
+        return min(events, key=lambda event: min(abs(at - self.kill.at) for at in event.times), default=None)
+
+    @property
+    def at_limit(self) -> bool:
+        return self.kill.limit is not None and self.usage.is_near(self.kill.limit)
+
+    @property
+    def rising_to_limit(self) -> bool:
+        return self.kill.limit is not None and self.usage.was_rising_to(self.kill.limit)
+
+    @property
+    def under_pressure(self) -> bool:
+        history, at = self.dossier.node_history, self.kill.at
+        return history.had("MemoryPressure", at) or any(
+            event.reason == "EvictionThresholdMet"
+            and event.text.endswith("memory")
+            and event.happened_between(at - _RECLAIM_WINDOW, at + _SAME_TIME)
+            for event in history.events
+        )
+
+    def last_sample(self) -> str:
+        limit = f" of its {wording.size(self.kill.limit)} limit" if self.kill.limit else ""
+        return f"{wording.size(self.usage.last or 0)}{limit}, {wording.duration(self.usage.age)} before the kill"
+
+    def _node_events(self, reason: str) -> Iterator[EventRecord]:
+        events = self.dossier.node_history.events
+        return (event for event in events if event.reason == reason and _coincides(event, self.kill.at))
+
+    def _may_be_ours(self, kill: kernel.KernelKill) -> bool:
+        if kill.pod_uids:
+            return self.dossier.about.uid in kill.pod_uids
+        # A process cannot have held more than its container's limit.
+        return not (self.kill.limit and kill.resident_bytes and kill.resident_bytes > self.kill.limit)
+
+
+def usage_of(dossier: Dossier, container: str, kill: Termination) -> Usage:
+    return Usage.of(dossier.series.get(names.container_memory(container), []), kill.started_at, kill.at)
+
+
+def judge_oom(dossier: Dossier, container: str, kill: Termination) -> Verdict:
+    """The cause of a kill that the runtime reported as an OOM."""
+    if kill.at_start:
+        opening = 'The container runtime reported "container init was OOM-killed" while starting it.'
+    else:
+        opening = f"The container runtime reported OOMKilled, with exit code {kill.exit_code}."
+    verdict = _whose(Scene(dossier, container, kill))
+    return Verdict(verdict.cause, verdict.certainty, [opening, *verdict.reasoning])
+
+
+def unreported_oom(dossier: Dossier, container: str, kill: Termination) -> Verdict | None:
+    """Runtimes miss some OOM kills. Exit 137 counts as one only on evidence from the kernel or the samples."""
+    scene = Scene(dossier, container, kill)
+    if not (scene.kernel_kills or scene.system_oom or scene.at_limit or scene.rising_to_limit):
+        return None
+    verdict = _whose(scene)
+    opening = f"The container ended with exit code 137 and reason {kill.reason or 'none'}, which any SIGKILL gives."
+    witness = ["The kernel logged an OOM kill on the node at that time."] if scene.kernel_kills else []
+    certainty = Certainty.UNCERTAIN if verdict.cause is Cause.UNDETERMINED else Certainty.INFERRED
+    return Verdict(verdict.cause, certainty, [opening, *witness, *verdict.reasoning])
+
+
+def _kernels_words(scene: Scene) -> Verdict | None:
+    scopes = {kill.scope for kill in scene.kernel_kills if kill.scope}
+    if scopes == {kernel.Scope.NODE}:
+        return Verdict(
+            Cause.NODE_MEMORY, Certainty.REPORTED, ["The kernel's log says that the node ran out of memory."]
+        )
+    # With no limit, the only cgroup that can have run out is that of all the node's pods.
+    if scopes == {kernel.Scope.CGROUP} and not _has_no_limit(scene):
+        return Verdict(Cause.MEMORY_LIMIT, Certainty.REPORTED, ["The kernel's log says that a cgroup hit its limit."])
+    return None
+
+
+def _no_limit(scene: Scene) -> Verdict | None:
+    if not _has_no_limit(scene):
+        return None
+    why = (
+        "Neither the container nor its pod has a memory limit, so only the node, or its share for pods, "
+        "can have run out."
+    )
+    return Verdict(Cause.NODE_MEMORY, Certainty.INFERRED, [why, *_system_oom_words(scene)])
+
+
+def _system_oom(scene: Scene) -> Verdict | None:
+    if not (said := _system_oom_words(scene)):
+        return None
+    if scene.at_limit:
+        return Verdict(
+            Cause.UNDETERMINED, Certainty.UNCERTAIN, [*said, f"Yet the container was at {scene.last_sample()}."]
+        )
+    sample = (
+        f"The container was at {scene.last_sample()}." if scene.usage.points else "No sample shows it at its limit."
+    )
+    return Verdict(Cause.NODE_MEMORY, Certainty.INFERRED, [*said, sample])
+
+
+def _samples(scene: Scene) -> Verdict | None:
+    if scene.at_limit:
+        return Verdict(Cause.MEMORY_LIMIT, Certainty.REPORTED, [f"The last sample shows {scene.last_sample()}."])
+    if scene.rising_to_limit:
+        rate = wording.size(round(scene.usage.growth or 0))
+        why = (
+            f"The last sample shows {scene.last_sample()}; at {rate} a second it would have reached the limit by then."
+        )
+        return Verdict(Cause.MEMORY_LIMIT, Certainty.REPORTED, [why])
+    return None
+
+
+def _pressure(scene: Scene) -> Verdict | None:
+    if not scene.under_pressure:
+        return None
+    why = "The container has a limit, but the node was short of memory too, and nothing shows which ran out first."
+    return Verdict(Cause.UNDETERMINED, Certainty.UNCERTAIN, [why])
+
+
+_RULES: tuple[Callable[[Scene], Verdict | None], ...] = (_kernels_words, _no_limit, _system_oom, _samples, _pressure)
+
+
+def _whose(scene: Scene) -> Verdict:
+    for rule in _RULES:
+        if verdict := rule(scene):
+            return verdict
+    limit = (
+        f"A memory limit of {wording.size(scene.kill.limit)} applied" if scene.kill.limit else "Its limit is not known"
+    )
+    if scene.dossier.node_history.states:
+        reasoning = [f"{limit}, and the node showed neither memory pressure nor a SystemOOM at that time."]
+    else:
+        reasoning = [f"{limit}. The node was not seen, so nothing speaks for a shortage there."]
+    if scene.usage.points:
+        reasoning.append(f"The last sample shows {scene.last_sample()}; a spike between samples is not seen.")
+    return Verdict(Cause.MEMORY_LIMIT, Certainty.REPORTED, reasoning)
+
+
+def _has_no_limit(scene: Scene) -> bool:
+    pod = scene.dossier.pod
+    # A spec that was left out of the input proves nothing.
+    return scene.kill.limit is None and pod is not None and bool(pod.spec.containers)
+
+
+def _system_oom_words(scene: Scene) -> list[str]:
+    event = scene.system_oom
+    return [f'The node reported a SystemOOM at that time: "{wording.phrase(event.text)}".'] if event else []
+
+
+def _coincides(event: EventRecord, at: datetime) -> bool:
+    if event.happened_between(at - _SAME_TIME, at + _SAME_TIME):
+        return True
+    unseen = event.count - len(event.times)
+    return (
+        unseen > 0
+        and event.first < at < event.last
+        and (event.last - event.first) / (event.count - 1) <= _BURST_INTERVAL
+    )

@@ -1,0 +1,29 @@
+"""A pod's top owner, so that the pods of a Deployment or a CronJob are one workload across its versions."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from collector.incidents.bundle import Workload
+from collector.kube.meta import OwnerReference
+
+_TEMPLATE_HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+# A template hash is written without vowels, so no word is taken for one.
+_HASHED_NAME = re.compile(r"(.+)-[bcdfghjklmnpqrstvwxz2456789]{8,10}")
+# A CronJob names each Job for the minute since the epoch at which it was due.
+_SCHEDULED_NAME = re.compile(r"(.+)-(\d{8})")
+_LONGEST_JOB = timedelta(days=7)
+
+
+def deduce(owner: OwnerReference, labels: dict[str, str], began_at: datetime | None) -> Workload:
+    """From what the pod shows, for when its owner was not seen."""
+    if owner.kind == "ReplicaSet":
+        for label, kind in _TEMPLATE_HASH_LABELS.items():
+            if label in labels and owner.name.endswith(suffix := f"-{labels[label]}"):
+                return Workload(kind, owner.name.removesuffix(suffix))
+        if hashed := _HASHED_NAME.fullmatch(owner.name):
+            return Workload("Deployment", hashed[1])
+    if owner.kind == "Job" and began_at and (scheduled := _SCHEDULED_NAME.fullmatch(owner.name)):
+        due = datetime.fromtimestamp(int(scheduled[2]) * 60, UTC)
+        if abs(began_at - due) < _LONGEST_JOB:
+            return Workload("CronJob", scheduled[1])
+    return Workload(owner.kind, owner.name)

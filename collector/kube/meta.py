@@ -1,0 +1,88 @@
+"""What every object has: metadata, references, conditions and times."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgspec
+
+
+class View(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    """Decoded JSON holds no cycles, so the garbage collector need not track it."""
+
+
+class Reference(msgspec.Struct, rename="camel", omit_defaults=True, gc=False, frozen=True):
+    pass
+
+
+class OwnerReference(Reference, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ObjectReference(Reference, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    field_path: str = ""
+
+
+class ObjectMeta(View):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str | int = ""
+    labels: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return self.owner_references[0] if self.owner_references else None
+
+    @property
+    def version(self) -> int:
+        """Orders two states of one object that were seen at the same time."""
+        text = str(self.resource_version)
+        return int(text) if text.isdecimal() and len(text) < 19 else 0
+
+
+class Condition(View):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Owned(View):
+    """A ReplicaSet or Job, of which only the owner matters."""
+
+    metadata: ObjectMeta
+
+    def latest_time(self) -> datetime | None:
+        return moment(self.metadata.creation_timestamp)
+
+
+def moment(at: datetime | None) -> datetime | None:
+    """The time in UTC, or None for the zero values that Go and container runtimes write for "never"."""
+    if at is None or not 1970 < at.year < 3000:
+        return None
+    if at.tzinfo is UTC:
+        return at
+    return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+
+
+def earliest(times: Iterable[datetime | None]) -> datetime | None:
+    return min(filter(None, map(moment, times)), default=None)
+
+
+def latest(times: Iterable[datetime | None]) -> datetime | None:
+    return max(filter(None, map(moment, times)), default=None)

@@ -1,0 +1,70 @@
+"""The parts of a Node that explain a failure, and where its kubelet listens."""
+
+from datetime import datetime
+
+import msgspec
+
+from collector.kube.meta import Condition, ObjectMeta, View, latest
+from collector.kube.quantity import Quantity
+
+DEFAULT_KUBELET_PORT = 10250
+_ADDRESS_PREFERENCE = ("InternalIP", "ExternalIP", "InternalDNS", "Hostname", "ExternalDNS")
+
+
+class Taint(View):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: datetime | None = None
+
+
+class NodeSpec(View):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeAddress(View):
+    type: str = ""
+    address: str = ""
+
+
+class DaemonEndpoint(View, rename="pascal"):
+    port: int = 0
+
+
+class DaemonEndpoints(View):
+    kubelet_endpoint: DaemonEndpoint = msgspec.field(default_factory=DaemonEndpoint)
+
+
+class NodeInfo(View):
+    kubelet_version: str = ""
+    container_runtime_version: str = ""
+    kernel_version: str = ""
+    os_image: str = ""
+    operating_system: str = ""
+    architecture: str = ""
+
+
+class NodeStatus(View):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[NodeAddress, ...] = ()
+    daemon_endpoints: DaemonEndpoints = msgspec.field(default_factory=DaemonEndpoints)
+    node_info: NodeInfo | None = None
+
+
+class Node(View):
+    metadata: ObjectMeta
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+    def kubelet_endpoint(self) -> tuple[str, int] | None:
+        addresses = {each.type: each.address for each in reversed(self.status.addresses) if each.address}
+        host = next((addresses[kind] for kind in _ADDRESS_PREFERENCE if kind in addresses), None)
+        port = self.status.daemon_endpoints.kubelet_endpoint.port or DEFAULT_KUBELET_PORT
+        return (host, port) if host else None
+
+    def latest_time(self) -> datetime | None:
+        transitions = (condition.last_transition_time for condition in self.status.conditions)
+        return latest((self.metadata.creation_timestamp, *transitions))

@@ -1,0 +1,154 @@
+"""The parts of a Pod that a verdict rests on. Environment, commands and annotations are never decoded."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+
+from collector.kube import quantity
+from collector.kube.meta import Condition, ObjectMeta, View, latest, moment
+from collector.kube.quantity import Quantity
+
+FINISHED_PHASES = ("Succeeded", "Failed")
+_LONGEST_GRACE = 10**9
+
+
+class Resources(View):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+    def request(self, resource: str) -> int | None:
+        return quantity.whole(self.requests.get(resource))
+
+    def limit(self, resource: str) -> int | None:
+        """A limit of zero is no limit."""
+        return quantity.whole(self.limits.get(resource)) or None
+
+
+class Container(View):
+    name: str = ""
+    image: str = ""
+    resources: Resources | None = None
+    restart_policy: str = ""
+
+    def request(self, resource: str) -> int | None:
+        return self.resources.request(resource) if self.resources else None
+
+    def limit(self, resource: str) -> int | None:
+        return self.resources.limit(resource) if self.resources else None
+
+
+class PodSpec(View):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    node_name: str = ""
+    priority: int = 0
+    priority_class_name: str = ""
+    termination_grace_period_seconds: int = 30
+
+    def container(self, name: str | None) -> Container | None:
+        return next((each for each in (*self.containers, *self.init_containers) if each.name == name), None)
+
+    @property
+    def grace_period(self) -> timedelta:
+        return _grace(self.termination_grace_period_seconds)
+
+    def memory_limit(self, name: str | None) -> int | None:
+        """The limit that binds a container: its own, or else that of the pod's cgroup."""
+        if (container := self.container(name)) and (own := container.limit("memory")):
+            return own
+        if self.resources and (shared := self.resources.limit("memory")):
+            return shared
+        if not all(each.limit("memory") for each in (*self.containers, *self.init_containers)):
+            return None
+        # With a limit on every container, their sum binds the sandbox and debug containers too.
+        sidecars = (each for each in self.init_containers if each.restart_policy == "Always")
+        return sum(each.limit("memory") or 0 for each in (*self.containers, *sidecars)) or None
+
+
+class Terminated(View):
+    exit_code: int | None = None
+    reason: str = ""
+    message: str = ""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    container_id: str = msgspec.field(default="", name="containerID")
+
+
+class Running(View):
+    started_at: datetime | None = None
+
+
+class Waiting(View):
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerState(View):
+    running: Running | None = None
+    waiting: Waiting | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(View):
+    name: str = ""
+    restart_count: int = 0
+    resources: Resources | None = None
+    state: ContainerState = msgspec.field(default_factory=ContainerState)
+    last_state: ContainerState = msgspec.field(default_factory=ContainerState)
+
+
+class PodStatus(View):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    @property
+    def containers(self) -> tuple[ContainerStatus, ...]:
+        return self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
+
+    def condition(self, kind: str) -> Condition | None:
+        for condition in self.conditions:
+            if condition.type == kind:
+                return condition
+        return None
+
+
+class Pod(View):
+    metadata: ObjectMeta
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    def deleting_since(self) -> datetime | None:
+        """When the deletion was asked for: `deletionTimestamp` is the end of the grace period."""
+        deadline = moment(self.metadata.deletion_timestamp)
+        if deadline is None:
+            return None
+        granted = self.metadata.deletion_grace_period_seconds
+        return deadline - (self.spec.grace_period if granted is None else _grace(granted))
+
+    def stopped_at(self) -> datetime | None:
+        """When a finished pod stopped, as nearly as its status tells."""
+        ready = self.status.condition("Ready")
+        finishes = [each.state.terminated.finished_at for each in self.status.containers if each.state.terminated]
+        began = (self.metadata.creation_timestamp, self.status.start_time)
+        return latest((*began, *finishes, ready.last_transition_time if ready else None))
+
+    def latest_time(self) -> datetime | None:
+        """The newest time that the object mentions."""
+        times = [self.metadata.creation_timestamp, self.status.start_time, self.deleting_since()]
+        times += (condition.last_transition_time for condition in self.status.conditions)
+        for container in self.status.containers:
+            for state in (container.state, container.last_state):
+                times.append(state.running.started_at if state.running else None)
+                times.append(state.terminated.finished_at if state.terminated else None)
+        return latest(times)
+
+
+def _grace(seconds: int) -> timedelta:
+    return timedelta(seconds=max(0, min(seconds, _LONGEST_GRACE)))

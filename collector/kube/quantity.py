@@ -1,0 +1,35 @@
+"""Kubernetes quantities, in exact arithmetic."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+Quantity = str | int | float
+
+_SUFFIXES = {
+    "": Fraction(1),
+    **{suffix: Fraction(1024) ** power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), 1)},
+    **{suffix: Fraction(1000) ** power for power, suffix in enumerate("kMGTPE", 1)},
+    **{suffix: Fraction(1000) ** -power for power, suffix in enumerate("mun", 1)},
+}
+_QUANTITY = re.compile(r"([+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30}))(?:[eE]([+-]?\d{1,2})|([A-Za-z]{0,2}))", re.ASCII)
+# The API server caps a quantity here too.
+_LARGEST = 2**63 - 1
+
+
+@lru_cache(maxsize=4096)
+def parse(quantity: Quantity) -> Fraction | None:
+    """The value, or None where the text is no quantity."""
+    match = _QUANTITY.fullmatch(str(quantity))
+    if match is None:
+        return None
+    number, exponent, suffix = match.groups()
+    scale = Fraction(10) ** int(exponent) if exponent else _SUFFIXES.get(suffix)
+    return None if scale is None else Fraction(number) * scale
+
+
+def whole(quantity: Quantity | None) -> int | None:
+    """Bytes or a count, rounded up as the scheduler does."""
+    value = None if quantity is None else parse(quantity)
+    return None if value is None else max(-_LARGEST, min(math.ceil(value), _LARGEST))

@@ -1,0 +1,109 @@
+"""One thing seen at one time. The watcher, a recording and a dump all yield these."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from collector.kube.decoding import Decoder, document
+from collector.kube.resources import Object, Resource
+from collector.kube.summary import Summary
+from collector.signals.sample import Sample, read_summary
+
+_SUMMARY = Decoder(Summary)
+
+
+class Change(msgspec.Struct, gc=False):
+    """An object was added, modified or deleted."""
+
+    at: datetime
+    resource: Resource
+    type: str
+    object: Object
+    line: bytes  # The watch line, decoded whole only when the object is to be kept as evidence.
+
+    @classmethod
+    def from_line(cls, resource: Resource, line: bytes, at: datetime) -> "Change":
+        event = resource.decoder.decode(line)
+        return cls(at, resource, event.type, event.object, line)
+
+    @classmethod
+    def from_item(cls, resource: Resource, item: bytes | msgspec.Raw, at: datetime) -> "Change":
+        return cls.from_line(resource, b"".join((b'{"type":"ADDED","object":', item, b"}")), at)
+
+    @property
+    def deleted(self) -> bool:
+        return self.type == "DELETED"
+
+    def manifest(self) -> dict[str, Any]:
+        """The whole object, not yet redacted. The items of a list come without their kind."""
+        return {"apiVersion": self.resource.api_version, "kind": self.resource.kind, **document(self.line)["object"]}
+
+
+class Listed(msgspec.Struct):
+    """A list that began at `at` is complete: what it did not hold is gone."""
+
+    at: datetime
+    resource: str
+    namespace: str | None = None
+
+
+class Sampled(msgspec.Struct):
+    at: datetime
+    sample: Sample
+    reply: bytes = b""
+
+    @classmethod
+    def from_reply(cls, node: str, reply: bytes, at: datetime) -> "Sampled":
+        return cls(at, read_summary(_SUMMARY.decode(reply), node=node, at=at), reply)
+
+
+class LogTail(msgspec.Struct):
+    at: datetime
+    pod_uid: str
+    container: str
+    text: str
+    container_id: str = ""
+
+
+class Gap(msgspec.Struct, frozen=True, kw_only=True):
+    """A period in which something could not be seen."""
+
+    source: str  # `summary`, or the resource whose watch was blind.
+    node: str | None = None
+    namespace: str | None = None
+    start: datetime
+    end: datetime | None = None  # None while it lasts.
+    reason: str
+
+    @property
+    def at(self) -> datetime:
+        return self.start
+
+    @property
+    def completeness(self) -> tuple[bool, datetime, str]:
+        """Of two reports of one gap, the greater knows more of its end."""
+        return self.end is not None, self.end or self.start, self.reason
+
+    @property
+    def identity(self) -> tuple[datetime, str, str, str]:
+        return self.start, self.source, self.node or "", self.namespace or ""
+
+    def overlaps(self, start: datetime, end: datetime | None) -> bool:
+        return (end is None or self.start <= end) and (self.end is None or self.end >= start)
+
+
+class Tick(msgspec.Struct):
+    """Time has passed, which is how a quiet incident resolves."""
+
+    at: datetime
+
+
+Observation = Change | Listed | Sampled | LogTail | Gap | Tick
+
+
+class Cursor(msgspec.Struct, frozen=True):
+    """How far a watch has been read, and when that was last known to be all there was."""
+
+    version: str
+    at: datetime

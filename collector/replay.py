@@ -1,0 +1,59 @@
+"""Investigates what has already happened: recordings and dumps, through the same pipeline as a live cluster."""
+
+from collections.abc import Callable, Iterable
+
+from collector.incidents.bundle import Bundle
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.observations import Observation, Sampled
+from collector.pipeline import Pipeline
+from collector.store.records import Batch, Ledger
+
+# Over five hours at the default interval. Within this span the order of the input makes no difference.
+_POINTS_PER_SERIES = 2000
+# A failure's curve is copied to its dossier well before the series can lose it.
+_SAMPLES_BETWEEN_FLUSHES = _POINTS_PER_SERIES // 2
+
+
+class NoStore:
+    """A ledger that keeps nothing."""
+
+    async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]:
+        return []
+
+    async def commit(self, batch: Batch) -> None:
+        pass
+
+
+async def replay(
+    observations: Iterable[Observation],
+    ledger: Ledger,
+    *,
+    cluster: str,
+    redactor: Redactor,
+    on_stored: Callable[[Bundle], object] = bool,
+) -> None:
+    investigator = Investigator(cluster, redactor, points_per_series=_POINTS_PER_SERIES)
+    pipeline = Pipeline(investigator, ledger, on_stored)
+    samples = 0
+    for observation in observations:
+        pipeline.observe(observation)
+        if isinstance(observation, Sampled) and (samples := samples + 1) % _SAMPLES_BETWEEN_FLUSHES == 0:
+            await pipeline.flush(known_until=investigator.now)
+    investigator.review()
+    await pipeline.flush(known_until=investigator.now)
+
+
+async def analyze(observations: Iterable[Observation], *, cluster: str, redactor: Redactor) -> list[Bundle]:
+    """The incidents that stand at the end, newest first."""
+    latest: dict[str, Bundle] = {}
+    await replay(
+        observations,
+        NoStore(),
+        cluster=cluster,
+        redactor=redactor,
+        on_stored=lambda each: latest.update({each.id: each}),
+    )
+    standing = (bundle for bundle in latest.values() if not bundle.withdrawn)
+    return sorted(standing, key=lambda bundle: (bundle.first_seen, bundle.id), reverse=True)

@@ -1,0 +1,1 @@
+"""Where observations come from: a live cluster, a recording or a dump."""

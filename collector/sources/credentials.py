@@ -1,0 +1,195 @@
+"""Credentials and TLS for the API server, from a kubeconfig or a service account.
+
+This is all that the Kubernetes client is used for: its models cost a hundred times what a partial decode does.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import ssl
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.config import load_incluster_config
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+from collector.errors import InquestError, one_line
+from collector.incidents.redaction import Redactor
+
+IN_CLUSTER_NAME = "default"
+_PLUGIN_TIMEOUT = 60
+# As client-go does for a token file. It also bounds how often a plugin that names no expiry is run.
+_REFRESH_INTERVAL = 60
+# Every watch meets the same 401, and one reload answers them all.
+_RELOAD_INTERVAL = 2
+
+# The client logs errors that it also raises, and with them whole kubeconfig entries.
+logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
+
+
+class CredentialsError(InquestError):
+    pass
+
+
+class Credentials:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._paths = _kubeconfig_paths(kubeconfig, context)
+        self._context = context
+        self._lock = asyncio.Lock()
+        self._loader: KubeConfigLoader | None = None
+        self._settings = Configuration()
+        self._client: ApiClient | None = None
+        self._loaded_at = -float("inf")
+        self.cluster_name = IN_CLUSTER_NAME
+
+    @property
+    def server(self) -> str:
+        return re.sub(r"//[^/]*@", "//", self._settings.host or "")
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """Changes when a connection made earlier would no longer do."""
+        settings = self._settings
+        return settings.host, settings.ssl_ca_cert, settings.cert_file, settings.key_file
+
+    async def headers(self) -> dict[str, str]:
+        if self._is_stale():
+            async with self._lock:
+                if self._is_stale():
+                    await self._load()
+        token = self._settings.api_key.get("BearerToken")
+        return {"Authorization": token.strip()} if token else {}
+
+    def rejected(self) -> None:
+        """The server answered 401, so what is cached is of no use, whatever its expiry says."""
+        if time.monotonic() - self._loaded_at > _RELOAD_INTERVAL:
+            self._loader, self._loaded_at = None, -float("inf")
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        *,
+        accept: str,
+        body: object,
+        limits: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        """The response, with its status unchecked and its body unread."""
+        headers = {"Accept": accept, "Content-Type": "application/json", **await self.headers()}
+        client: Any = self._client
+        response: aiohttp.ClientResponse = await client.call_api(
+            path,
+            method,
+            query_params=list(query.items()),
+            header_params=headers,
+            body=body,
+            _preload_content=False,
+            _request_timeout=limits,
+        )
+        return response
+
+    def kubelet_tls(self, *, verify: bool) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self._settings.ssl_ca_cert)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if self._settings.cert_file:
+            context.load_cert_chain(self._settings.cert_file, self._settings.key_file)
+        if not verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+    async def aclose(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    def _is_stale(self) -> bool:
+        age = time.monotonic() - self._loaded_at
+        expiry = getattr(self._loader, "exec_plugin_expiry", None)
+        return age > _REFRESH_INTERVAL or bool(expiry and expiry <= datetime.now(UTC) and age > _RELOAD_INTERVAL)
+
+    async def _load(self) -> None:
+        settings = Configuration()
+        # Python 3.13's strict checks refuse the CAs of older clusters, which kubectl accepts.
+        settings.disable_strict_ssl_verification = True
+        settings.connection_pool_maxsize = 0  # Each watch holds a connection, and the sampler bounds its own.
+        try:
+            async with asyncio.timeout(_PLUGIN_TIMEOUT):
+                await self._fill(settings)
+            before, self._settings = self.identity, settings
+            if self._client is None or self.identity != before:
+                old, self._client = self._client, ApiClient(settings)
+                self._client.user_agent = "inquest"
+                if old:
+                    await old.close()
+        except TimeoutError:
+            raise CredentialsError(
+                f"the kubeconfig's credential plugin gave no answer in {_PLUGIN_TIMEOUT} s; "
+                "run `kubectl version` to sign in"
+            ) from None
+        except Exception as error:  # The client lets out whatever a malformed file makes it raise.
+            source = f"the kubeconfig {os.pathsep.join(self._paths)}" if self._paths else "the pod's service account"
+            raise CredentialsError(
+                f"cannot use {source}: {_without_secrets(error)}; check that kubectl works with it"
+            ) from None
+        self._loaded_at = time.monotonic()
+
+    async def _fill(self, settings: Configuration) -> None:
+        if not self._paths:
+            load_incluster_config(settings)
+            settings.trust_env = False
+            return
+        # A loader is kept only for the plugin's token that it caches.
+        if self._loader is None or not hasattr(self._loader, "exec_plugin_expiry"):
+            self._loader = self._read_kubeconfig()
+        await self._loader.load_and_set(settings)
+
+    def _read_kubeconfig(self) -> KubeConfigLoader:
+        merger = KubeConfigMerger(os.pathsep.join(self._paths))
+        files = [merger.config_files[path] for path in merger.paths]
+        # kubectl takes the first file's context and the client the last one's. Later reloads stay with it.
+        self._context = self._context or next(filter(None, (file.get("current-context") for file in files)), None)
+        known = [each["name"] for file in files for each in file.get("contexts") or ()]
+        if self._context not in known:
+            wanted = f"it has no context {self._context!r}" if self._context else "it has no current context"
+            raise LookupError(f"{wanted}, so give --context ({', '.join(known[:10]) or 'it lists none'})")
+        for path, file in zip(merger.paths, files, strict=True):
+            _anchor_plugins(file, Path(path).parent)
+        loader = KubeConfigLoader(merger.config, self._context, config_base_path=None)
+        self.cluster_name = str((loader.current_context or {})["context"]["cluster"])
+        return loader
+
+
+def _kubeconfig_paths(explicit: str | None, context: str | None) -> list[str]:
+    """The files to read, in kubectl's order; none in a pod that has only its service account."""
+    named = explicit or os.environ.get("KUBECONFIG")
+    paths = [Path(path).expanduser() for path in (named or "~/.kube/config").split(os.pathsep) if path]
+    with suppress(OSError):
+        if found := [str(path) for path in paths if path.exists()]:
+            return found
+    if not named and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return []
+    where = os.pathsep.join(map(str, paths))
+    raise CredentialsError(f"no kubeconfig at {where}; give --kubeconfig or set KUBECONFIG, or try `inquest demo`")
+
+
+def _anchor_plugins(file: dict[str, Any], folder: Path) -> None:
+    """kubectl looks for a plugin's relative path beside the kubeconfig, and the client in the working directory."""
+    for entry in file.get("users") or ():
+        plugin = (entry.get("user") or {}).get("exec") or {}
+        if os.sep in str(plugin.get("command", "")):
+            plugin["command"] = str(folder.absolute() / plugin["command"])
+
+
+def _without_secrets(error: Exception) -> str:
+    # The client names a faulty entry by printing all of it, and PyYAML quotes the faulty line.
+    text = re.sub(r"(?s)/?\{.*\}|\n\s+in \".*", "", str(error))
+    if isinstance(error, AttributeError | TypeError | KeyError):
+        text = "it is empty, or not laid out as a kubeconfig"
+    return one_line(Exception(Redactor().text(text)))

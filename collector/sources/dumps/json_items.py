@@ -1,0 +1,110 @@
+"""Reads one or more JSON documents from a stream of text."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from collector.sources.dumps.items import CUT_SHORT, MAX_DEPTH, Item, Malformed, OverLimit
+from collector.sources.framing import MAX_OBJECT_BYTES
+
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def read(chunks: Iterator[str]) -> Iterator[Item]:
+    scanner = _Scanner(chunks)
+    while opening := scanner.peek():
+        if opening == "[":
+            yield from map(Item, scanner.elements())
+        elif opening == "{":
+            yield from _document(scanner)
+        else:
+            raise scanner.unexpected()
+
+
+def _document(scanner: "_Scanner") -> Iterator[Item]:
+    fields: dict[str, Any] = {}
+    for _ in scanner.members("{", "}"):
+        key = str(scanner.value())
+        scanner.expect(":")
+        if key == "items" and scanner.peek() == "[":
+            fields[key] = []
+            yield from (Item(element, fields.get("kind")) for element in scanner.elements())
+        else:
+            fields[key] = scanner.value()
+    yield Item(fields)
+
+
+class _Scanner:
+    """Walks the outer brackets itself, and leaves each value inside them to the standard library."""
+
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = chunks
+        self._text, self._at, self._lines_before = "", 0, 0
+
+    def peek(self) -> str:
+        """The next character that is not space, or nothing at the end."""
+        skipped = 0
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            assert space is not None
+            skipped, self._at = skipped + space.end() - self._at, space.end()
+            if skipped > MAX_OBJECT_BYTES:
+                raise OverLimit("it holds more than 16 MiB of blank space")
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def expect(self, character: str) -> None:
+        if self.peek() != character:
+            raise self.unexpected()
+        self._at += 1
+
+    def members(self, opening: str, closing: str) -> Iterator[None]:
+        self.expect(opening)
+        first = True
+        while self.peek() != closing:
+            if not first:
+                self.expect(",")
+            first = False
+            yield
+        self.expect(closing)
+
+    def elements(self) -> Iterator[Any]:
+        return (self.value() for _ in self.members("[", "]"))
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                # A chunk can end inside a string, or inside a short token such as `false`.
+                at_end = error.msg.startswith("Unterminated") or len(self._text) - error.pos < 8
+                if not at_end:
+                    raise Malformed(f"line {self._lines_before + error.lineno} is not valid JSON") from None
+                if not self._read_more():
+                    raise Malformed(CUT_SHORT) from None
+            except RecursionError:
+                raise OverLimit(f"it nests more than {MAX_DEPTH} deep") from None
+            except ValueError:
+                raise OverLimit("it holds a number with thousands of digits") from None
+            else:
+                if end < len(self._text) or not self._read_more():
+                    self._at = end
+                    return value
+
+    def unexpected(self) -> Malformed:
+        if not self.peek():
+            return Malformed(CUT_SHORT)
+        line = self._lines_before + self._text.count("\n", 0, self._at) + 1
+        return Malformed(f"line {line} is not valid JSON")
+
+    def _read_more(self) -> bool:
+        if len(self._text) - self._at > MAX_OBJECT_BYTES:
+            raise OverLimit("one object in it is larger than 16 MiB")
+        if (chunk := next(self._chunks, None)) is None:
+            return False
+        self._lines_before += self._text.count("\n", 0, self._at)
+        self._text, self._at = self._text[self._at :] + chunk, 0
+        return True

@@ -1,0 +1,61 @@
+"""Writes what a live cluster shows to a recording, redacted."""
+
+import gzip
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from collector.errors import InquestError
+from collector.incidents.redaction import Redactor
+from collector.observations import Cursor, Observation
+from collector.sources import recording
+
+
+class Recorder:
+    is_full = False
+
+    def __init__(self, file: BinaryIO | gzip.GzipFile, redactor: Redactor) -> None:
+        self._file, self._redactor = file, redactor
+        self.lines = 0
+
+    def observe(self, observation: Observation) -> None:
+        with _writing():
+            self._file.write(recording.write_line(observation, self._redactor))
+        self.lines += 1
+
+    def advance(self, stream: str, cursor: Cursor) -> None:
+        """A recording is never resumed."""
+
+    def flush(self) -> None:
+        """What is flushed can be read even if the process is killed."""
+        with _writing():
+            self._file.flush()
+
+
+@contextmanager
+def open_recorder(path: Path, redactor: Redactor) -> Iterator[Recorder]:
+    with ExitStack() as files:
+        file: BinaryIO | gzip.GzipFile = sys.stdout.buffer
+        if str(path) != "-":
+            try:
+                file = files.enter_context(open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)))
+            except FileExistsError:
+                raise InquestError(f"{path} exists already; name another file, or remove it") from None
+            except OSError as error:
+                raise InquestError(f"cannot write {path}: {error.strerror}; name another file") from None
+        if path.suffix == ".gz":
+            file = files.enter_context(gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6))
+        yield Recorder(file, redactor)
+        with _writing():
+            files.close()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InquestError(f"cannot write the recording: {error.strerror}; what it holds so far can be read") from None

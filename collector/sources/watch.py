@@ -1,0 +1,231 @@
+"""One list-and-watch loop, on raw bytes, for every kind of object."""
+
+import asyncio
+import logging
+import random
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import msgspec
+
+from collector import clock, wording
+from collector.backoff import Backoff
+from collector.health import Health
+from collector.kube.decoding import Decoder, Unreadable
+from collector.observations import Change, Cursor, Gap, Listed
+from collector.sources.api import ApiServer, Refused, Status, Unreachable, read_body
+from collector.sources.framing import LineSplitter
+from collector.sources.intake import Intake
+from collector.sources.streams import Stream
+
+log = logging.getLogger(__name__)
+
+_PAGE_SIZE = "250"
+_MAX_PAGE_BYTES = 512 * 2**20
+_CHANGES = frozenset({"ADDED", "MODIFIED", "DELETED"})
+_UNREADABLE_REPORT_INTERVAL = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    # A half-open connection is noticed only when a watch overstays. The server keeps as little as 75 s of history,
+    # so watches are short enough to be resumed even then.
+    watch: tuple[int, int] = (30, 45)
+    overstay: float = 10
+    first_retry: float = 0.8
+    longest_retry: float = 10
+    retry_forbidden: float = 300
+    # Time for a resumed watch to replay what was missed, or to say that it cannot.
+    catch_up: float = 0.5
+
+
+class _ListMeta(msgspec.Struct):
+    version: str = msgspec.field(default="", name="resourceVersion")
+    token: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Notice(msgspec.Struct):
+    """A line that holds no readable object: a bookmark, an error, or one that does not fit its view."""
+
+    class Content(Status):
+        metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
+
+    type: str
+    object: Content
+
+
+_PAGE = msgspec.json.Decoder(_Page)
+_NOTICE = Decoder(_Notice)
+
+
+class Watcher:
+    def __init__(
+        self, api: ApiServer, stream: Stream, intake: Intake, health: Health, cursor: Cursor | None, timing: Timing
+    ) -> None:
+        self._api, self._stream, self._intake, self._health, self._timing = api, stream, intake, health, timing
+        self._component = f"watch {stream.name}"
+        self._cursor = cursor
+        self._listed = False
+        self._expired = False
+        self._unbroken = False  # The last watch ran its full time, and this one followed at once.
+        self._unreadable_at: datetime | None = None
+        self._warned_forbidden = False
+        health.busy(self._component, "listing")
+
+    async def run(self) -> None:
+        backoff = Backoff(self._timing.first_retry, self._timing.longest_retry)
+        while True:
+            while self._intake.is_full:
+                self._unbroken = False
+                self._health.busy(self._component, "paused until the store has caught up")
+                await asyncio.sleep(self._timing.first_retry)
+            try:
+                if not self._listed:
+                    await self._list()
+                await self._watch()
+                backoff.reset()
+            except Refused as refusal:
+                await asyncio.sleep(self._on_refusal(refusal, backoff))
+            except Unreachable as error:
+                self._unbroken = False
+                self._health.failing(self._component, f"cannot reach the API server: {error}")
+                await asyncio.sleep(backoff.next())
+
+    def _on_refusal(self, refusal: Refused, backoff: Backoff) -> float:
+        """How long to wait before the next attempt."""
+        if refusal.is_expired:
+            self._listed, self._expired = False, True
+            self._health.busy(self._component, "listing again")
+            return backoff.next()
+        self._unbroken = False
+        if refusal.code in (403, 404) and self._stream.without_it:
+            if not self._warned_forbidden:
+                log.warning("may not list and watch %s, so %s", self._stream.name, self._stream.without_it)
+            self._warned_forbidden = True
+            self._health.well(self._component)
+            return self._timing.retry_forbidden
+        self._health.failing(self._component, f"the API server answered {refusal}")
+        return max(backoff.next(), refusal.retry_after or 0)
+
+    async def _list(self) -> None:
+        if self._cursor and not self._expired:
+            # The picture as it stood at the cursor, so that the watch can replay what has happened since.
+            await self._read_pages(self._cursor.at, resourceVersion=self._cursor.version, resourceVersionMatch="Exact")
+        else:
+            began = clock.now()
+            version = await self._read_pages(began)
+            self._intake.observe(Listed(began, self._stream.resource.name, self._stream.namespace))
+            self._report_blindness(until=began)
+            self._advance(version, began)
+        self._listed, self._expired = True, False
+
+    async def _read_pages(self, at: datetime, **position: str) -> str:
+        stream = self._stream
+        while True:
+            query = stream.query(limit=_PAGE_SIZE, **position)
+            async with self._api.open(stream.path, query, accept=stream.accept(watch=False)) as response:
+                body = await read_body(response, _MAX_PAGE_BYTES)
+            try:
+                page = _PAGE.decode(body)
+            except (ValueError, RecursionError):
+                raise Unreachable("its reply is not a list of objects") from None
+            for item in page.items or ():
+                try:
+                    self._intake.observe(Change.from_item(stream.resource, item, at))
+                except Unreadable as error:
+                    self._report_unreadable(error)
+            if not page.metadata.token:
+                return page.metadata.version
+            position = {"continue": page.metadata.token}
+
+    async def _watch(self) -> None:
+        assert self._cursor is not None
+        stream, seconds = self._stream, random.randint(*self._timing.watch)
+        query = stream.query(
+            watch="true", resourceVersion=self._cursor.version, allowWatchBookmarks="true", timeoutSeconds=str(seconds)
+        )
+        splitter, began, started_from = LineSplitter(), time.monotonic(), self._cursor.version
+        silence = seconds + self._timing.overstay
+        async with self._api.open(stream.path, query, accept=stream.accept(watch=True), silence=silence) as response:
+            synced = asyncio.get_running_loop().call_later(self._timing.catch_up, self._health.well, self._component)
+            try:
+                async for chunk in response.content.iter_any():
+                    self._read_lines(splitter.feed(chunk))
+                    if self._intake.is_full:
+                        return
+            finally:
+                synced.cancel()
+        lasted = time.monotonic() - began
+        self._unbroken = lasted >= seconds and not splitter.is_mid_line
+        if self._unbroken:
+            self._advance(self._cursor.version, clock.now())
+        elif lasted < 1 and self._cursor.version == started_from:
+            raise Unreachable("it ends each watch at once")
+        self._health.well(self._component)
+
+    def _read_lines(self, lines: list[bytes]) -> None:
+        at, resource, version = clock.now(), self._stream.resource, ""
+        try:
+            for line in lines:
+                try:
+                    change = Change.from_line(resource, line, at)
+                except Unreadable as error:
+                    version = self._read_notice(line, error) or version
+                    continue
+                if change.type in _CHANGES:
+                    self._intake.observe(change)
+                    version = str(change.object.metadata.resource_version) or version
+                else:
+                    version = self._read_notice(line, Unreadable(f"its type is {change.type!r}")) or version
+        finally:
+            if version:
+                self._unbroken = False
+                self._advance(version, at)
+
+    def _read_notice(self, line: bytes, problem: Unreadable) -> str:
+        """The version that the line takes the watch to, if it tells."""
+        try:
+            notice = _NOTICE.decode(line)
+        except Unreadable:
+            self._report_unreadable(problem)
+            return ""
+        if notice.type == "ERROR":
+            raise Refused(notice.object)
+        if notice.type != "BOOKMARK":
+            self._report_unreadable(problem)
+        return notice.object.metadata.version
+
+    def _advance(self, version: str, at: datetime) -> None:
+        self._cursor = Cursor(version, at)
+        self._intake.advance(self._stream.name, self._cursor)
+
+    def _report_blindness(self, *, until: datetime) -> None:
+        # Events get no bookmarks, so the version of a quiet watch expires though nothing was missed.
+        if self._cursor is None or self._unbroken:
+            return
+        since = min(self._cursor.at, until)
+        log.warning("watch %s could not resume; blind for %s", self._stream.name, wording.duration(until - since))
+        self._report_gap(since, until, "The watch could not resume, so what came and went in this time was not seen.")
+
+    def _report_unreadable(self, problem: Unreadable) -> None:
+        at = clock.now()
+        if self._unreadable_at is None or at - self._unreadable_at > _UNREADABLE_REPORT_INTERVAL:
+            self._unreadable_at = at
+            log.warning("watch %s skipped an object that it cannot read: %s", self._stream.name, problem)
+            self._report_gap(
+                at, at + _UNREADABLE_REPORT_INTERVAL, "One or more objects could not be read and were skipped."
+            )
+
+    def _report_gap(self, start: datetime, end: datetime, reason: str) -> None:
+        stream = self._stream
+        # Nodes' events are filed in `default`, but bear on every namespace.
+        namespace = None if stream.field_selector else stream.namespace
+        self._intake.observe(Gap(source=stream.resource.name, namespace=namespace, start=start, end=end, reason=reason))

@@ -1,0 +1,40 @@
+"""A writer that waits out an outage of the database."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import TypeVar
+
+from collector.backoff import Backoff
+from collector.health import Health
+from collector.incidents.evidence.dossier import Dossier
+from collector.store.records import Batch, StoreError
+from collector.store.writer import Writer
+
+T = TypeVar("T")
+
+
+class PatientWriter:
+    def __init__(self, writer: Writer, health: Health) -> None:
+        self._writer, self._health = writer, health
+
+    async def commit(self, batch: Batch) -> None:
+        await self._until_done(lambda: self._writer.commit(batch))
+
+    async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]:
+        return await self._until_done(lambda: self._writer.dossiers(cluster, keys))
+
+    async def drop_samples(self, cluster: str, *, before: datetime) -> None:
+        await self._until_done(lambda: self._writer.drop_samples(cluster, before=before))
+
+    async def _until_done(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        backoff = Backoff(0.5, 5)
+        while True:
+            try:
+                result = await attempt()
+            except StoreError as error:
+                self._health.failing("database", str(error))
+                await asyncio.sleep(backoff.next())
+            else:
+                self._health.well("database")
+                return result

@@ -1,0 +1,47 @@
+"""What goes into the store and what is asked of it. Nothing here needs a database driver."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Protocol
+
+from collector.errors import InquestError
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.investigator import Outcome
+from collector.observations import Cursor, Gap
+from collector.signals.sample import Sample
+
+
+class StoreError(InquestError):
+    pass
+
+
+@dataclass
+class Batch:
+    """One transaction. Committing it twice does no harm."""
+
+    cluster: str
+    outcomes: list[Outcome] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+    cursors: dict[str, Cursor] = field(default_factory=dict)
+    # An import knows nothing of what happened after its end, while a live incident goes on until it resolves.
+    known_until: datetime | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.outcomes or self.gaps or self.samples or self.cursors)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where the last run left off."""
+
+    cursors: dict[str, Cursor]
+    unresolved: list[Dossier]
+    gaps: list[Gap]
+    samples: list[Sample]
+
+
+class Ledger(Protocol):
+    async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]: ...
+
+    async def commit(self, batch: Batch) -> None: ...

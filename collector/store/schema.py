@@ -1,0 +1,75 @@
+"""Opening a database: its migrations, and the refusal of one that a later release wrote."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, false, inspect, text
+
+from collector.store import tables
+from collector.store.database import Database
+from collector.store.records import StoreError
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package in a wheel, and beside it in a checkout.
+MIGRATIONS = next(path for path in (_PACKAGE / "migrations", _PACKAGE.parent / "migrations") if path.is_dir())
+# A migration's file begins with its revision, so that reading need not load Alembic.
+REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+
+
+@asynccontextmanager
+async def open_for_writing(location: str) -> AsyncIterator[Database]:
+    async with aclosing(Database(location)) as database:
+        await upgrade(database)
+        yield database
+
+
+@asynccontextmanager
+async def open_for_reading(location: str) -> AsyncIterator[Database]:
+    async with aclosing(Database(location)) as database:
+        exists = database.path is None or database.path.exists()
+        revision = await _revision(database) if exists else None
+        if revision is None:
+            raise StoreError(
+                f"there is no Inquest database at {database.name}; "
+                "fill one with `inquest run` or `inquest import`, or check --database"
+            )
+        if revision != REVISIONS[-1]:
+            raise StoreError(f"the database {database.name} is from an earlier release; run `inquest db upgrade`")
+        yield database
+
+
+async def upgrade(database: Database) -> str | None:
+    """Returns the revision that it had."""
+    database.create_file()
+    before = await _revision(database)
+    await database.prepare_for_writing()
+    async with database.transaction(writing=True) as connection:
+        if before != REVISIONS[-1]:
+            await database.lock_schema(connection)
+            await connection.run_sync(_migrate)
+        # Finds out now, not at the first incident, whether it can be written.
+        await connection.execute(tables.cursors.delete().where(false()))
+    return before
+
+
+async def _revision(database: Database) -> str | None:
+    async with database.transaction() as connection:
+        if not await connection.run_sync(lambda sync: inspect(sync).has_table("alembic_version")):
+            return None
+        revision: str | None = await connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision is not None and revision not in REVISIONS:
+        raise StoreError(
+            f"the database {database.name} has schema {revision}, which is newer than this program's {REVISIONS[-1]}; "
+            "it is untouched: upgrade Inquest, or give another --database"
+        )
+    return revision
+
+
+def _migrate(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")

@@ -1,0 +1,54 @@
+"""Numbers, times and lists as they stand in a sentence."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+_BINARY_UNITS = ("Ki", "Mi", "Gi", "Ti", "Pi")
+
+
+def size(count: int) -> str:
+    """Bytes in Kubernetes' binary units: 96Mi, 1.5Gi."""
+    value, unit = float(count), "B"
+    for larger in _BINARY_UNITS:
+        if abs(value) < 1024:
+            break
+        value, unit = value / 1024, larger
+    digits = 2 if abs(value) < 10 else 1
+    return f"{value:.{digits}f}".rstrip("0").rstrip(".") + unit
+
+
+def amount(value: int, unit: str) -> str:
+    return size(value) if unit == "bytes" else f"{value:,}"
+
+
+def duration(span: timedelta) -> str:
+    """The two largest units, as kubectl prints an age: 45s, 3m20s, 2d4h."""
+    minutes, seconds = divmod(max(0, round(span.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
+    start = next((index for index, (count, _) in enumerate(parts) if count), None)
+    if start is None:
+        return "0s"
+    return "".join(f"{count}{unit}" for count, unit in parts[start : start + 2] if count)
+
+
+def timestamp(at: datetime) -> str:
+    return at.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listing(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def clipped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3].rstrip() + "..."
+
+
+def phrase(message: str, limit: int = 240) -> str:
+    """A component's message, fit to stand inside a sentence."""
+    return clipped(" ".join(message.split()).rstrip(". "), limit)

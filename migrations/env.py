@@ -1,0 +1,34 @@
+"""Runs migrations on the program's own connection, or from the `alembic` command on INQUEST_DATABASE."""
+
+import asyncio
+import os
+from contextlib import aclosing
+
+from alembic import context
+from sqlalchemy import Connection
+
+from collector.store.database import Database
+from collector.store.tables import metadata
+
+
+def migrate(connection: Connection) -> None:
+    # Batch mode, because SQLite can alter a table only by copying it.
+    context.configure(connection=connection, target_metadata=metadata, render_as_batch=True)
+    with context.begin_transaction():
+        context.run_migrations()
+
+
+async def connect_and_migrate(location: str) -> None:
+    async with aclosing(Database(location)) as database:
+        database.create_file()
+        await database.prepare_for_writing()
+        async with database.transaction(writing=True) as connection:
+            await connection.run_sync(migrate)
+
+
+if given := context.config.attributes.get("connection"):
+    migrate(given)
+elif location := os.environ.get("INQUEST_DATABASE"):
+    asyncio.run(connect_and_migrate(location))
+else:
+    raise SystemExit("set INQUEST_DATABASE to the path or URL of the database")
