@@ -100,7 +100,7 @@ class Signal(msgspec.Struct, kw_only=True):
     points: list[tuple[datetime, int]]
 
 
-class TimelineEntry(msgspec.Struct, frozen=True, order=True):
+class TimelineEntry(msgspec.Struct, frozen=True):
     at: datetime
     source: str
     text: str

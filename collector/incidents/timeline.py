@@ -14,31 +14,37 @@ from collector.incidents.gathering import BEFORE
 def timeline(
     dossier: Dossier, finding: Finding, events: list[EventRecord], until: datetime | None
 ) -> list[TimelineEntry]:
-    entries = {*finding.timeline, *_pod_entries(dossier), *map(_event_entry, events)}
-    if finding.node:
-        entries.update(_transitions(dossier, since=finding.first_seen - BEFORE))
-    return sorted((entry for entry in entries if until is None or entry.at <= until), key=_order)
+    # Most times are whole seconds. Within one, entries keep this order, in which causes come before their effects.
+    entries = (
+        *_of_pod(_beginning(dossier)),
+        *(_transitions(dossier, since=finding.first_seen - BEFORE) if finding.node else ()),
+        *map(_event_entry, events),
+        *finding.timeline,
+        *_of_pod(_ending(dossier)),
+    )
+    shown = (entry for entry in dict.fromkeys(entries) if until is None or entry.at <= until)
+    ordered = sorted(shown, key=lambda entry: entry.at.replace(microsecond=0))
+    return [TimelineEntry(entry.at.replace(microsecond=0), entry.source, entry.text) for entry in ordered]
 
 
-def _order(entry: TimelineEntry) -> tuple[datetime, bool, bool, TimelineEntry]:
-    """Most times are whole seconds; within one, a pod still begins first and ends last."""
-    second = entry.at.replace(microsecond=0)
-    return second, entry.text != "Created", entry.text.startswith(("Deleted", "Found gone")), entry
-
-
-def _pod_entries(dossier: Dossier) -> Iterator[TimelineEntry]:
-    pod = dossier.pod
-    moments = [(dossier.missing_since if not (pod and pod.gone_at) else None, "Found gone; its deletion was not seen")]
-    if pod:
-        announced = any(event.reason == "Scheduled" for event in dossier.events)
-        moments += [
-            (pod.created_at, "Created"),
-            (None if announced else pod.bound_at, f"Bound to {pod.node}"),
-            (pod.deleting_since, "Deletion requested"),
-            (pod.ended_at, f"Ended in phase {pod.phase}"),
-            (pod.gone_at, "Deleted"),
-        ]
+def _of_pod(moments: Iterator[tuple[datetime | None, str]]) -> Iterator[TimelineEntry]:
     return (TimelineEntry(at, "pod", text) for at, text in moments if at)
+
+
+def _beginning(dossier: Dossier) -> Iterator[tuple[datetime | None, str]]:
+    if pod := dossier.pod:
+        yield pod.created_at, "Created"
+        if not any(event.reason == "Scheduled" for event in dossier.events):
+            yield pod.bound_at, f"Bound to {pod.node}"
+
+
+def _ending(dossier: Dossier) -> Iterator[tuple[datetime | None, str]]:
+    if pod := dossier.pod:
+        yield pod.deleting_since, "Deletion requested"
+        yield pod.ended_at, f"Ended in phase {pod.phase}"
+        yield pod.gone_at, "Deleted"
+    if not (pod and pod.gone_at):
+        yield dossier.missing_since, "Found gone; its deletion was not seen"
 
 
 def _event_entry(event: EventRecord) -> TimelineEntry:

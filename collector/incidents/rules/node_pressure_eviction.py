@@ -125,7 +125,8 @@ def _corroboration(dossier: Dossier, removal: Removal, eviction: Eviction) -> It
     for container in eviction.containers:
         if container.usage is not None and container.request is not None:
             request = f"a request of {wording.size(container.request)}" if container.request else "no request"
-            yield f"Container {container.name} was using {wording.size(container.usage)}, with {request}."
+            part = " apart from its volumes" if removal.cause is Cause.DISK_PRESSURE else ""
+            yield f"Container {container.name} was using {wording.size(container.usage)}{part}, with {request}."
 
 
 def _explain_refusal(dossier: Dossier, eviction: Eviction) -> Explanation:

@@ -1,0 +1,73 @@
+"""The cases with known answers."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import collector
+from collector.sources import files
+
+_FOLDER = Path(__file__).parents[1] / "cases"
+_DEMO = Path(collector.__file__).parent / "demo"
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+
+    def __str__(self):
+        return self.folder.name
+
+    @property
+    def path(self):
+        return next(self.folder.glob("input.*"), _DEMO / f"{self.folder.name}.jsonl.gz")
+
+    @property
+    def expected(self):
+        return json.loads((self.folder / "expected.json").read_text())["incidents"]
+
+    def observations(self):
+        return list(files.observations(files.find([self.path])))
+
+
+FIELD, RECORDED = (
+    [Case(path.parent) for path in sorted(_FOLDER.glob(f"{kind}/*/expected.json"))] for kind in ("field", "recorded")
+)
+ALL = FIELD + RECORDED
+
+
+def case(name):
+    return next(each for each in ALL if str(each) == name)
+
+
+def _name(pod):
+    return pod and f"{pod['namespace']}/{pod['name']}"
+
+
+_FACTS = {
+    "category": lambda bundle: bundle["category"],
+    "container": lambda bundle: bundle["container"],
+    "node": lambda bundle: bundle["node"],
+    "occurrences": lambda bundle: bundle["occurrences"],
+    "resolved": lambda bundle: bundle["resolved_at"] is not None,
+    "workload": lambda bundle: "{kind}/{name}".format(**bundle["workload"]),
+    "nodes_total": lambda bundle: bundle["scheduling"]["nodes_total"],
+    "insufficient": lambda bundle: bundle["scheduling"]["insufficient"],
+    "preemptor": lambda bundle: _name(bundle["scheduling"]["preemptor"]),
+    "threshold": lambda bundle: bundle["eviction"]["threshold"],
+    "available": lambda bundle: bundle["eviction"]["available"],
+}
+
+
+def assert_as_expected(bundles, expected, *, sampled):
+    """`bundles` are JSON values; `expected` is what a case or a scenario says happened."""
+    found = {(_name(bundle["pod"]), bundle["cause"]): bundle for bundle in bundles}
+    wanted = {(f"{each['namespace']}/{each['pod']}", each["cause"]): each for each in expected}
+    assert sorted(found) == sorted(wanted)
+    assert len(bundles) == len(expected)
+    for key, want in wanted.items():
+        bundle, names = found[key], _FACTS.keys() & want.keys()
+        assert {name: _FACTS[name](bundle) for name in names} == {name: want[name] for name in names}
+        if sampled and bundle["category"] in ("node_pressure_eviction", "container_oom"):
+            curves = {signal["name"] for signal in bundle["signals"] if len(signal["points"]) >= 2}
+            assert curves >= {"memory.available", "nodefs.available", "nodefs.inodesFree", "pid.available"}

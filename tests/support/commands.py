@@ -1,0 +1,113 @@
+"""The real command, run as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import pytest
+
+from lab.cluster import wait
+from tests.support.ports import free_port
+
+INQUEST = (sys.executable, "-m", "collector")
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@pytest.fixture(autouse=True)
+def _nothing_of_the_user(tmp_path, monkeypatch):
+    """No test may reach the cluster or the database of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith(("INQUEST_", "KUBERNETES_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+def inquest(*arguments, expect=0, stdin=None, **more):
+    done = subprocess.run([*INQUEST, *map(str, arguments)], input=stdin, capture_output=True, timeout=120, **more)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode == expect, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def refusal(*arguments, **more):
+    """The one line with which the command says that it could not run."""
+    done = inquest(*arguments, expect=2, **more)
+    assert done.stdout == ""
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+def exported(database, *arguments):
+    return json.loads(inquest("export", "--database", database, *arguments).stdout)["incidents"]
+
+
+class Server:
+    """`inquest run` or `inquest demo`."""
+
+    def __init__(self, log_path, arguments):
+        self._log_path = log_path
+        self.url = f"http://127.0.0.1:{free_port()}"
+        with log_path.open("wb") as log:
+            command = [*INQUEST, *map(str, arguments), "--listen", self.url.removeprefix("http://")]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def get(self, path):
+        try:
+            with _DIRECT.open(self.url + path, timeout=30) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+        except OSError:
+            assert self.process.poll() is None, self.log
+            return None, ""
+
+    def ready(self):
+        wait(lambda: self.get("/readyz")[0] == 200, 90, "readiness")
+        return self
+
+    def incidents(self, query=""):
+        return json.loads(self.get(f"/api/v1/incidents?limit=1000&{query}")[1])["incidents"]
+
+    def bundle(self, holds=bool, seconds=30, **wanted):
+        """Waits for the one incident that matches the filters to be as the test expects."""
+        query = "&".join(f"{name}={value}" for name, value in wanted.items())
+        found = []
+
+        def is_there():
+            found[:] = [json.loads(self.get(f"/api/v1/incidents/{each['id']}")[1]) for each in self.incidents(query)]
+            return len(found) == 1 and holds(found[0])
+
+        try:
+            wait(is_there, seconds, query)
+        except TimeoutError:
+            pytest.fail(f"{query} gave {found}\n{self.log}")
+        return found[0]
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(30)
+
+
+@pytest.fixture
+def serve(tmp_path):
+    servers = []
+
+    def start(*arguments):
+        servers.append(Server(tmp_path / f"server-{len(servers)}.log", arguments))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop(signal.SIGKILL)
+    for server in servers:
+        assert "Traceback" not in server.log

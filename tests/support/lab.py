@@ -1,0 +1,93 @@
+"""The lab's real etcd, API server, scheduler and controller manager."""
+
+import os
+import platform
+import shutil
+import subprocess
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lab.cluster import Cluster
+from tests.support.ports import free_port
+
+ROOT = Path(__file__).parents[2]
+EVENT_TTL_SECONDS = 6
+
+
+class Lab:
+    def __init__(self, folder, **settings):
+        self._environment = {**os.environ, "LAB_RUN": str(folder / "run"), "LAB_PORT": str(free_port(4)), **settings}
+        self.kubeconfig = folder / "run" / "kubeconfig"
+
+    def __call__(self, *arguments):
+        done = subprocess.run([ROOT / "lab/lab", *arguments], env=self._environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+@contextmanager
+def running_lab(folder, **settings):
+    if platform.system() != "Linux":
+        pytest.skip("the lab's Kubernetes runs on Linux only")
+    cache = Path(os.environ.get("LAB_CACHE", Path.home() / ".cache/inquest-lab"))
+    if not any(cache.glob("k8s-*/bin/kube-apiserver")) and not shutil.which("micromamba"):
+        pytest.skip("the lab's Kubernetes comes from conda-forge; install micromamba to run these")
+    lab = Lab(folder, **settings)
+    try:
+        lab("up")
+        yield lab
+    finally:
+        lab("down")
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    with running_lab(tmp_path_factory.mktemp("lab"), LAB_EVENT_TTL=f"{EVENT_TTL_SECONDS}s") as running:
+        yield running
+
+
+@pytest.fixture
+def k(lab):
+    """A client of a cluster with no pods, events or nodes in it."""
+    cluster = Cluster(lab.kubeconfig)
+    cluster.reset(settle_seconds=0)
+    return cluster
+
+
+def service_account_token(k, rules=(), *, namespace=None):
+    """Of a new account that has these rules, everywhere or in one namespace."""
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    k.create({"kind": "ServiceAccount", "metadata": {"namespace": "default", "name": name}})
+    k.create({"kind": "ClusterRole", "metadata": {"name": name}, "rules": list(rules)})
+    k.create(
+        {
+            "kind": "RoleBinding" if namespace else "ClusterRoleBinding",
+            "metadata": {"name": name, "namespace": namespace},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
+        }
+    )
+    request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}}
+    return k.call("POST", f"api/v1/namespaces/default/serviceaccounts/{name}/token", request)["status"]["token"]
+
+
+def documented_rules():
+    """The RBAC that the docs ask for, so that the tests prove it enough."""
+    text = (ROOT / "docs/running.md").read_text()
+    role = next(block for block in text.split("```") if "kind: ClusterRole\n" in block)
+    return yaml.safe_load(role.removeprefix("yaml"))["rules"]
+
+
+def write_kubeconfig(path, server, user, authority=None):
+    cluster = {"server": server} | ({"certificate-authority-data": authority} if authority else {})
+    config = {
+        "current-context": "test",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "lab", "user": "test"}}],
+    }
+    path.write_text(yaml.safe_dump(config))
+    return path

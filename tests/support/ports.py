@@ -1,0 +1,17 @@
+import random
+import socket
+from contextlib import ExitStack
+
+
+def free_port(count=1):
+    """The first of `count` free ports in a row, below the range that the kernel hands to clients."""
+    for _ in range(100):
+        first = random.SystemRandom().randrange(20_000, 30_000)
+        with ExitStack() as held:
+            try:
+                for port in range(first, first + count):
+                    held.enter_context(socket.create_server(("127.0.0.1", port)))
+            except OSError:
+                continue
+        return first
+    raise RuntimeError("no free port")
