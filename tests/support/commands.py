@@ -11,7 +11,7 @@ import urllib.request
 import pytest
 
 from lab.cluster import wait
-from tests.support.ports import free_port
+from lab.ports import free_port
 
 INQUEST = (sys.executable, "-m", "collector")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -3,7 +3,6 @@
 import os
 import platform
 import shutil
-import subprocess
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,20 +11,10 @@ import pytest
 import yaml
 
 from lab.cluster import Cluster
-from tests.support.ports import free_port
+from lab.control import Lab
 
 ROOT = Path(__file__).parents[2]
 EVENT_TTL_SECONDS = 6
-
-
-class Lab:
-    def __init__(self, folder, **settings):
-        self._environment = {**os.environ, "LAB_RUN": str(folder / "run"), "LAB_PORT": str(free_port(4)), **settings}
-        self.kubeconfig = folder / "run" / "kubeconfig"
-
-    def __call__(self, *arguments):
-        done = subprocess.run([ROOT / "lab/lab", *arguments], env=self._environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
 
 
 @contextmanager
@@ -35,12 +24,8 @@ def running_lab(folder, **settings):
     cache = Path(os.environ.get("LAB_CACHE", Path.home() / ".cache/inquest-lab"))
     if not any(cache.glob("k8s-*/bin/kube-apiserver")) and not shutil.which("micromamba"):
         pytest.skip("the lab's Kubernetes comes from conda-forge; install micromamba to run these")
-    lab = Lab(folder, **settings)
-    try:
-        lab("up")
+    with Lab(folder, **settings) as lab:
         yield lab
-    finally:
-        lab("down")
 
 
 @pytest.fixture(scope="session")

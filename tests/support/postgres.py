@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.ports import free_port
+from lab.ports import free_port
 
 _FROM_CONDA = Path.home() / ".cache/inquest-lab/postgresql"
 

@@ -79,8 +79,7 @@ class _Scanner:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                # A chunk can end inside a string, or inside a short token such as `false`.
-                at_end = error.msg.startswith("Unterminated") or len(self._text) - error.pos < 8
+                at_end = error.msg.startswith("Unterminated") or self._is_near_the_end(error.pos)
                 if not at_end:
                     raise Malformed(f"line {self._lines_before + error.lineno} is not valid JSON") from None
                 if not self._read_more():
@@ -90,7 +89,7 @@ class _Scanner:
             except ValueError:
                 raise OverLimit("it holds a number with thousands of digits") from None
             else:
-                if end < len(self._text) or not self._read_more():
+                if not self._is_near_the_end(end) or not self._read_more():
                     self._at = end
                     return value
 
@@ -99,6 +98,10 @@ class _Scanner:
             return Malformed(CUT_SHORT)
         line = self._lines_before + self._text.count("\n", 0, self._at) + 1
         return Malformed(f"line {line} is not valid JSON")
+
+    def _is_near_the_end(self, position: int) -> bool:
+        """A chunk can end inside a short token, such as `false` or `1e10`."""
+        return len(self._text) - position < 8
 
     def _read_more(self) -> bool:
         if len(self._text) - self._at > MAX_OBJECT_BYTES:

@@ -3,7 +3,7 @@ import socket
 from contextlib import ExitStack
 
 
-def free_port(count=1):
+def free_port(count: int = 1) -> int:
     """The first of `count` free ports in a row, below the range that the kernel hands to clients."""
     for _ in range(100):
         first = random.SystemRandom().randrange(20_000, 30_000)

@@ -1,0 +1,13 @@
+"""python -m benchmarks [NAME...]"""
+
+import sys
+
+from benchmarks import watching
+
+BENCHMARKS = {"watching": watching.main}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    raise SystemExit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"# {name}")
+    BENCHMARKS[name]()

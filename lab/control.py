@@ -1,0 +1,32 @@
+"""Starts a cluster of its own, in a folder and on ports that no other has."""
+
+import os
+import subprocess
+from pathlib import Path
+from typing import Self
+
+from lab.ports import free_port
+
+_SCRIPT = Path(__file__).parent / "lab"
+
+
+class Lab:
+    def __init__(self, folder: Path, **settings: str) -> None:
+        self._environment = {**os.environ, "LAB_RUN": str(folder / "run"), "LAB_PORT": str(free_port(4)), **settings}
+        self.kubeconfig = folder / "run" / "kubeconfig"
+
+    def __call__(self, *arguments: str) -> None:
+        done = subprocess.run([_SCRIPT, *arguments], env=self._environment, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+
+    def __enter__(self) -> Self:
+        try:
+            self("up")
+        except BaseException:
+            self("down")
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self("down")

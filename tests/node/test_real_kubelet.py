@@ -1,0 +1,58 @@
+"""Real failures on the lab's real kubelet, watched by two daemons at once: one for each route to it."""
+
+import os
+
+import pytest
+
+from lab import scenarios
+from lab.cluster import Cluster
+from tests.support import cases
+from tests.support.commands import exported
+from tests.support.lab import documented_rules, running_lab, service_account_token, write_kubeconfig
+
+pytestmark = pytest.mark.node
+_AFTERMATH_SECONDS = 60
+
+
+@pytest.fixture(scope="module")
+def real_node(tmp_path_factory):
+    if os.geteuid() != 0:
+        pytest.skip("the emulated node needs root, for its network namespace")
+    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
+        lab("node")
+        yield Cluster(lab.kubeconfig)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [scenarios.oom_leak_restarts, scenarios.memory_eviction_of_a_bystander, scenarios.inode_eviction],
+    ids=lambda scenario: scenario.__name__,
+)
+def test_a_real_failure_gets_its_verdict_and_series_by_both_routes(real_node, serve, tmp_path, scenario):
+    k = real_node
+    k.reset()
+    account = write_kubeconfig(
+        tmp_path / "account", k.server, {"token": service_account_token(k, documented_rules())}, k.authority
+    )
+    routes = {"direct": ("--kubeconfig", account, "--kubelet-insecure-tls"), "proxy": ("--kubeconfig", k.kubeconfig)}
+    daemons = {
+        route: serve("run", "--kubelet", route, "--database", tmp_path / route, *flags)
+        for route, flags in routes.items()
+    }
+    for daemon in daemons.values():
+        daemon.ready()
+
+    expected = scenario(k)
+
+    for route, daemon in daemons.items():
+        for each in expected:
+            daemon.bundle(has_its_aftermath, _AFTERMATH_SECONDS, pod=each["pod"])
+        assert daemon.stop() == 0
+        bundles = exported(tmp_path / route)
+        cases.assert_as_expected(bundles, expected, sampled=True)
+        assert "CANARY" not in str(bundles) + daemon.log
+
+
+def has_its_aftermath(bundle):
+    times = [at for signal in bundle["signals"] for at, _ in signal["points"]]
+    return bool(times) and min(times) < bundle["first_seen"] <= bundle["last_seen"] < max(times)

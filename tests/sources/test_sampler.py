@@ -1,0 +1,136 @@
+import asyncio
+import json
+from contextlib import aclosing, asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from collector.config import Sampling
+from collector.observations import Listed, Sampled
+from collector.sources.api import ApiServer
+from collector.sources.credentials import Credentials
+from collector.sources.kubelet import Kubelets, Route
+from collector.sources.sampler import Sampler
+from tests.support.lab import write_kubeconfig
+from tests.support.objects import MI, at, node, seen, summary
+from tests.support.scripted import Collected, running, self_signed, serving, until
+
+
+def node_at(port, name="node-1"):
+    addresses = [{"type": "InternalIP", "address": "127.0.0.1"}] if port else []
+    return node(name=name, addresses=addresses, daemonEndpoints={"kubeletEndpoint": {"Port": port}})
+
+
+async def healthy(request):
+    return web.json_response(summary(0, used=MI))
+
+
+@pytest.fixture
+def tls(tmp_path):
+    return self_signed(tmp_path)
+
+
+@pytest.fixture
+def sampling(tmp_path):
+    @asynccontextmanager
+    async def start(*nodes, route=None, verify=False, may_proxy=False, concurrency=4):
+        intake = Collected()
+        intake.api_paths = []
+
+        async def api_server(request):
+            intake.api_paths.append(request.path)
+            return (
+                web.json_response({"status": {"allowed": may_proxy}})
+                if request.method == "POST"
+                else await healthy(request)
+            )
+
+        async with serving(api_server) as port:
+            path = write_kubeconfig(tmp_path / "config", f"http://127.0.0.1:{port}", {"token": "t"})
+            async with aclosing(Credentials(str(path), None)) as credentials:
+                await credentials.headers()
+                async with aclosing(Kubelets(ApiServer(credentials), route, verify_tls=verify, timeout=1)) as kubelets:
+                    intake.sampler = Sampler(kubelets, intake, Sampling(interval_seconds=0.05, concurrency=concurrency))
+                    for each in nodes:
+                        intake.sampler.follow(seen(each))
+                    async with running(intake.sampler.run()):
+                        yield intake
+
+    return start
+
+
+async def test_a_hanging_kubelet_is_a_gap_and_holds_up_no_other(sampling, tls):
+    async with (
+        serving(healthy, tls) as good,
+        serving(lambda _: asyncio.sleep(60), tls) as bad,
+        sampling(node_at(bad, "slow"), node_at(good)) as intake,
+    ):
+        await until(lambda: intake.gaps)
+    assert [(gap.node, gap.end) for gap in intake.gaps] == [("slow", None)]
+    assert len(intake.of(Sampled)) > 1
+    assert intake.of(Sampled)[0].sample.available["memory.available"][1] == 900 * MI
+
+
+async def test_no_more_kubelets_are_asked_at_once_than_allowed(sampling, tls):
+    waiting, counts = [], []
+
+    async def slow(request):
+        waiting.append(request)
+        counts.append(len(waiting))
+        await asyncio.sleep(0.1)
+        waiting.pop()
+        return await healthy(request)
+
+    async with (
+        serving(slow, tls) as port,
+        sampling(*(node_at(port, f"n{n}") for n in range(12)), concurrency=3) as intake,
+    ):
+        await until(lambda: len({each.sample.node for each in intake.of(Sampled)}) == 12)
+    assert max(counts) == 3
+
+
+async def test_self_signed_certificates_are_reported_once_with_the_fix(sampling, tls, caplog):
+    async with serving(healthy, tls) as port, sampling(node_at(port), node_at(port, "node-2"), verify=True) as intake:
+        await until(lambda: len(intake.gaps) == 2)
+        await asyncio.sleep(0.3)
+    (record,) = (record for record in caplog.records if record.name.startswith("collector"))
+    assert "--kubelet-insecure-tls" in record.message
+    assert not any("proxy" in path for path in intake.api_paths)
+
+
+async def test_auto_falls_back_to_the_proxy_where_it_is_allowed(sampling, tls):
+    async with serving(healthy, tls) as port, sampling(node_at(port), verify=True, may_proxy=True) as intake:
+        await until(lambda: intake.of(Sampled))
+    assert "/api/v1/nodes/node-1/proxy/stats/summary" in intake.api_paths
+    assert intake.gaps == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [{"status": 403}, {"text": "<html>"}, {"status": 302, "headers": {"Location": "/stats/summary"}}],
+    ids=["refused", "garbage", "redirect"],
+)
+async def test_a_gap_ends_when_the_kubelet_answers_again(sampling, tls, reply):
+    faults = [web.Response(**reply)]
+
+    async def kubelet(request):
+        return faults.pop() if faults else await healthy(request)
+
+    async with serving(kubelet, tls) as port, sampling(node_at(port), route=Route.DIRECT) as intake:
+        await until(lambda: intake.of(Sampled))
+    opened, closed = intake.gaps
+    assert (opened.end, opened.identity, closed.end is None) == (None, closed.identity, False)
+
+
+async def test_a_node_with_no_address_is_never_asked_and_its_gap_ends_with_it(sampling):
+    async with sampling(node_at(None), may_proxy=True) as intake:
+        await until(lambda: intake.gaps)
+        intake.sampler.follow(Listed(at(1), "nodes"))
+    assert (intake.api_paths, [gap.end is None for gap in intake.gaps]) == ([], [True, False])
+
+
+def test_absent_and_impossible_figures_are_left_out():
+    btrfs = {"availableBytes": 0, "capacityBytes": 5, "inodes": 0, "inodesFree": 0}
+    stats = {"memory": {"availableBytes": 2**64 - 1}, "rlimit": {"maxpid": 9}, "fs": btrfs, "runtime": None}
+    sample = Sampled.from_reply("n", json.dumps({"node": stats, "pods": None}).encode(), at(0)).sample
+    assert sample.available == {"nodefs.available": (at(0).timestamp(), 0)}

@@ -1,0 +1,208 @@
+import asyncio
+import time
+from contextlib import aclosing
+
+import pytest
+from kubernetes_asyncio.config import incluster_config
+
+from collector.health import Health
+from collector.kube.resources import JOBS, PODS
+from collector.observations import Change, Cursor, Listed
+from collector.sources import credentials
+from collector.sources.api import ApiServer
+from collector.sources.streams import Stream
+from collector.sources.watch import Timing, Watcher
+from tests.support.lab import write_kubeconfig
+from tests.support.objects import EPOCH
+from tests.support.scripted import (
+    Collected,
+    Script,
+    item,
+    line,
+    page,
+    running,
+    self_signed,
+    serving,
+    status,
+    stream,
+    until,
+)
+
+ALL_PODS = Stream(PODS)
+QUICK = Timing(watch=(1, 1), overstay=0.3, first_retry=0.01, longest_retry=0.02, retry_forbidden=0.01)
+EXPIRED = line("ERROR", {"kind": "Status", "status": "Failure", "code": 410, "message": "too old resource version"})
+TOO_LARGE = status(504, '{"message": "Timeout: Too large resource version: 9, current: 5"}')
+
+
+class Watching:
+    def __init__(self, folder):
+        self._folder = folder
+        self.intake, self.health = Collected(), Health()
+
+    async def __call__(self, *replies, cursor=None, user=None, what=ALL_PODS, meanwhile=None):
+        script = Script(*replies)
+        async with serving(script.handle) as port:
+            path = write_kubeconfig(self._folder / "config", f"http://127.0.0.1:{port}", user or {"token": "t"})
+            async with aclosing(credentials.Credentials(str(path), None)) as loaded:
+                watcher = Watcher(ApiServer(loaded), what, self.intake, self.health, cursor, QUICK)
+                async with running(watcher.run()), asyncio.timeout(20):
+                    if meanwhile:
+                        await meanwhile(script)
+                    await script.done.wait()
+        return script
+
+
+@pytest.fixture
+def watch(tmp_path):
+    return Watching(tmp_path)
+
+
+async def test_it_reads_every_page_and_watches_from_the_lists_version(watch):
+    script = await watch(page(5, item("a", 9), token="x"), page(5, token="y"), page(5, item("b", 2)))
+    assert script.calls == [("list", None), ("list", "x"), ("list", "y"), ("watch", "5")]
+    assert (watch.intake.names, len(watch.intake.of(Listed)), watch.intake.gaps) == (["a", "b"], 1, [])
+
+
+async def test_an_expired_page_restarts_the_list(watch):
+    script = await watch(page(5, item("a", 1), token="x"), status(410), page(6, item("a", 1)))
+    assert script.calls == [("list", None), ("list", "x"), ("list", None), ("watch", "6")]
+
+
+async def test_a_bookmark_moves_the_cursor_and_is_no_observation(watch):
+    script = await watch(
+        page(5), stream(line("ADDED", item("a", 6)), line("BOOKMARK", {"metadata": {"resourceVersion": "8"}}))
+    )
+    assert (script.calls[-1], watch.intake.names, watch.intake.cursors["pods"].version) == (("watch", "8"), ["a"], "8")
+
+
+@pytest.mark.parametrize("expiry", [status(410), stream(EXPIRED), TOO_LARGE], ids=["status", "line", "too large"])
+async def test_an_expired_version_means_a_new_list_and_a_gap(watch, expiry):
+    script = await watch(page(5), expiry, page(9, item("a", 9)))
+    assert script.calls == [("list", None), ("watch", "5"), ("list", None), ("watch", "9")]
+    assert [gap.source for gap in watch.intake.gaps] == ["pods"]
+
+
+async def test_a_version_that_expires_under_an_unbroken_watch_is_no_gap(watch):
+    await watch(page(5), stream(then="time out"), stream(EXPIRED), page(9))
+    assert watch.intake.gaps == []
+
+
+async def test_a_restart_lists_at_exactly_the_cursor_and_replays_from_there(watch):
+    script = await watch(page(5, item("a", 4)), cursor=Cursor("5", EPOCH))
+    assert script.calls == [("list", "5"), ("watch", "5")]
+    assert script.requests[0].query["resourceVersionMatch"] == "Exact"
+    assert ([each.at for each in watch.intake.observations], watch.intake.gaps) == ([EPOCH], [])
+
+
+async def test_a_cursor_that_is_gone_makes_a_gap_from_its_time(watch):
+    await watch(status(410), page(9), cursor=Cursor("5", EPOCH))
+    assert [gap.start for gap in watch.intake.gaps] == [EPOCH]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        stream(line("ADDED", item("b", 7))[:20], then="cut"),
+        stream(line("ADDED", item("b", 7))[:20]),
+        stream(then="hang"),
+        stream(),
+        status(500),
+        status(403),
+        status(502, "<html>Bad gateway</html>"),
+        stream(line("ERROR", {"code": 500, "status": "Failure"})),
+    ],
+    ids=["cut", "ended mid-line", "half-open", "closed at once", "500", "403", "a proxy's page", "an error line"],
+)
+async def test_other_faults_resume_without_a_list(watch, fault):
+    script = await watch(page(5), stream(line("ADDED", item("a", 6))), fault, stream(line("ADDED", item("b", 7))))
+    assert script.calls[1:] == [("watch", "5"), ("watch", "6"), ("watch", "6"), ("watch", "7")]
+    assert (watch.intake.names, watch.intake.gaps, watch.health.problems) == (["a", "b"], [], {})
+
+
+async def test_a_429_is_waited_out_as_long_as_it_asks(watch):
+    began = time.monotonic()
+    script = await watch(page(5), status(429, "Too many requests", **{"Retry-After": "1"}))
+    assert script.calls[1:] == [("watch", "5"), ("watch", "5")]
+    assert time.monotonic() - began >= 1
+    assert "429" in watch.health.problems["watch pods"]
+
+
+async def test_an_unreadable_object_is_skipped_and_reported(watch):
+    odd = {**item("odd", 8), "spec": {"containers": 7}}
+    nulls = {**item("nulls", 6), "spec": None, "status": {"conditions": None, "startTime": ""}}
+    broken_text = line("ADDED", {**item("text", 7), "status": {"message": "@"}}).replace(b"@", b"\xff\\ud800")
+    script = await watch(page(5, odd), stream(line("ADDED", nulls), b"not json\n", broken_text, line("ADDED", odd)))
+    assert (watch.intake.names, script.calls[-1]) == (["nulls", "text"], ("watch", "8"))
+    assert ["could not be read" in gap.reason for gap in watch.intake.gaps] == [True]
+
+
+async def test_a_line_larger_than_any_buffer_is_read(watch):
+    await watch(page(5), stream(line("ADDED", {**item("big", 6), "padding": "x" * 6_000_000})))
+    assert watch.intake.names == ["big"]
+
+
+async def test_what_is_optional_may_be_forbidden(watch, caplog):
+    await watch(status(403), status(403), what=Stream(JOBS, without_it="workloads are deduced"))
+    assert (watch.health.problems, len(caplog.records)) == ({}, 1)
+
+
+async def test_a_full_intake_stops_the_reading_until_it_has_room(watch):
+    watch.intake.is_full = True
+
+    async def drain(script):
+        await until(lambda: "paused" in watch.health.problems["watch pods"])
+        assert script.requests == []
+        watch.intake.is_full = False
+
+    await watch(page(5, item("a", 1)), meanwhile=drain)
+    assert len(watch.intake.of(Change)) == 1
+
+
+def plugin(folder, expiry):
+    """Gives token-1, then token-2 and so on."""
+    path = folder / "plugin.sh"
+    path.write_text(
+        f'#!/bin/sh\necho >>{folder}/runs\ncat <<END\n{{"apiVersion": "v1", "kind": "ExecCredential", "status":\n'
+        f'{{"token": "token-$(grep -c "" {folder}/runs)", "expirationTimestamp": "{expiry}"}}}}\nEND\n'
+    )
+    path.chmod(0o700)
+    return {"exec": {"apiVersion": "v1", "command": "./plugin.sh"}}
+
+
+def tokens(script):
+    return [request.headers["Authorization"].removeprefix("Bearer ") for request in script.requests]
+
+
+async def test_a_plugins_token_is_kept_until_the_server_rejects_it(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "_RELOAD_INTERVAL", 0)
+    script = await watch(page(5), status(401), user=plugin(tmp_path, "2999-01-01T00:00:00Z"))
+    assert tokens(script) == ["token-1", "token-1", "token-2"]
+
+
+async def test_a_plugin_is_run_again_when_its_token_has_expired(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "_RELOAD_INTERVAL", 0)
+    assert tokens(await watch(page(5), user=plugin(tmp_path, "2001-01-01T00:00:00Z"))) == ["token-1", "token-2"]
+
+
+async def test_a_rotated_token_file_is_read_again(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "_RELOAD_INTERVAL", 0)
+    (tmp_path / "token").write_text("old\n")
+
+    def rotate(request):
+        (tmp_path / "token").write_text("new\n")
+        return status(401)(request)
+
+    assert tokens(await watch(rotate, user={"tokenFile": "token"})) == ["old", "new"]
+
+
+async def test_in_a_pod_the_service_account_is_used(tmp_path, monkeypatch):
+    self_signed(tmp_path)
+    (tmp_path / "token").write_text("of-the-pod\n")
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "tls.crt"))
+    monkeypatch.delenv("KUBECONFIG")
+    for name, value in {"HOME": tmp_path, "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    async with aclosing(credentials.Credentials(None, None)) as loaded:
+        assert await loaded.headers() == {"Authorization": "Bearer of-the-pod"}
+        assert loaded.server == "https://127.0.0.1:1"

@@ -1,0 +1,202 @@
+from datetime import timedelta
+
+import msgspec
+import pytest
+
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.observations import Cursor, Gap, Listed
+from collector.pipeline import Pipeline
+from collector.replay import NoStore, analyze, replay
+from collector.store.filters import Filter, Position
+from collector.store.reader import Reader
+from collector.store.records import Batch, StoreError
+from collector.store.writer import Writer
+from tests.support import cases
+from tests.support.objects import MI, at, deleting, event, killed, pending, pod, sample, seen
+
+
+async def load(store, observations):
+    revisions = []
+    await replay(observations, Writer(store), cluster="test", redactor=Redactor(), on_stored=revisions.append)
+    return revisions
+
+
+async def stored(store, **filters):
+    return [bundle async for bundle in Reader(store).bundles(Filter.parse(at(10_000), **filters))]
+
+
+def pipeline_on(ledger):
+    return Pipeline(Investigator("test", Redactor(), points_per_series=100), ledger)
+
+
+async def test_what_is_stored_is_what_analysis_gives_and_importing_twice_adds_nothing(store):
+    for case in cases.ALL:
+        observations = case.observations()
+        expected = await analyze(observations, cluster="test", redactor=Redactor())
+        await load(store, observations)
+        assert [await Reader(store).bundle(each.id) for each in expected] == expected, case
+        assert await load(store, observations) == [], case
+
+
+async def test_a_later_import_adds_to_the_evidence_and_an_older_one_takes_nothing_away(store):
+    kill = seen(pod(containerStatuses=killed(reason="Error", restarted=False)))
+    evicted = seen(event("Evicted", "The node was low on resource: memory. ", -1))
+    (first,) = await load(store, [kill])
+    await load(store, [evicted])
+    (bundle,) = await stored(store)
+    assert (bundle.cause, bundle.evidence.pod["metadata"]["name"]) == ("memory_pressure", "api")
+    assert (await Reader(store).bundle(first.id)).withdrawn
+    assert await load(store, [kill]) == []
+
+
+async def test_an_event_without_a_uid_that_outlives_its_pod_is_no_second_incident(store):
+    marked = seen(event("TaintManagerEviction", "Marking for deletion Pod shop/api", uid=""))
+    await load(store, [marked, seen(pod(metadata=deleting(0)), 30, "DELETED")])
+    await load(store, [marked])
+    assert [each.pod.uid for each in await stored(store)] == ["uid-api"]
+
+
+async def test_hostile_text_is_stored_on_both_databases(store):
+    odd = "nul\0 \x1b[2J \ud800 '; DROP TABLE incidents; --"
+    await load(store, [seen(pending(odd, name=odd * 200, uid=odd))])
+    (bundle,) = await stored(store)
+    assert "DROP TABLE" in bundle.summary
+    assert await stored(store, namespace=[odd], workload=[odd]) == []
+
+
+@pytest.fixture
+async def three(store):
+    owner = {"ownerReferences": [{"kind": "StatefulSet", "name": "db"}]}
+    early = pod("early", containerStatuses=killed(0))
+    late = pod(
+        "late", node="node-2", limit=None, metadata=owner | {"namespace": "data"}, containerStatuses=killed(9000)
+    )
+    await load(
+        store,
+        [seen(early), seen(early, 60, "DELETED"), seen(pending("full", 100, name="waits"), 100), seen(late, 9000)],
+    )
+    return store
+
+
+@pytest.mark.parametrize(
+    ("filters", "names"),
+    [
+        ({}, "late waits early"),
+        ({"since": "2h"}, "late waits"),
+        ({"since": "10m"}, ""),
+        ({"since": "2026-03-01T12:00:30Z", "until": "2026-03-01T13:01+01:00"}, "early"),
+        ({"since": "2026-03-01T13:00Z", "until": "2026-03-01T13:01Z"}, "waits"),
+        ({"until": "2026-03-01"}, "late waits early"),
+        ({"until": "2026-02-28"}, ""),
+        ({"namespace": ["data"]}, "late"),
+        ({"workload": ["db"]}, "late"),
+        ({"workload": ["sts/db", "Pod/early"]}, "late early"),
+        ({"workload": ["deployment/db"]}, ""),
+        ({"node": ["node-1"]}, "early"),
+        ({"category": ["container_oom"]}, "late early"),
+        ({"cause": ["unschedulable,node_memory"], "namespace": ["shop"]}, "waits"),
+        ({"cluster": ["other"]}, ""),
+    ],
+    ids=str,
+)
+async def test_filters(three, filters, names):
+    assert [each.pod.name for each in await stored(three, **filters)] == names.split()
+
+
+async def test_pages_hold_each_incident_once_though_all_share_a_time(store):
+    await load(store, [seen(pod(f"p{n}", containerStatuses=killed())) for n in range(120)])
+    ids, after = [], None
+    while (page := await Reader(store).page(Filter(), limit=40, after=after)).next:
+        ids, after = ids + [each.id for each in page.incidents], Position.parse(page.next)
+    assert ids + [each.id for each in page.incidents] == [each.id for each in await stored(store)]
+    assert len(set(ids)) == 80
+
+
+async def test_a_batch_that_fails_leaves_neither_incidents_nor_cursor(store):
+    investigator = pipeline_on(NoStore()).investigator
+    investigator.observe(seen(pod(containerStatuses=killed())))
+    with pytest.raises(StoreError):
+        await Writer(store).commit(Batch("test", [investigator.settle("uid-api")], cursors={"pods": Cursor("9", None)}))
+    assert await stored(store) == []
+
+
+async def test_a_restart_gets_back_its_cursors_open_incidents_series_and_gaps(store):
+    before = pipeline_on(Writer(store))
+    gap = Gap(source="summary", node="node-2", start=at(-50), reason="refused")
+    for each in (
+        sample(-30, used=10 * MI),
+        sample(-20, used=85 * MI, available=50 * MI),
+        seen(pending("full", name="waits")),
+        gap,
+    ):
+        before.observe(each)
+    before.advance("pods", Cursor("7", at(0)))
+    await before.flush()
+
+    checkpoint = await Writer(store).checkpoint("test", samples_since=at(0) - timedelta(minutes=15))
+    assert checkpoint.cursors == {"pods": Cursor("7", at(0))}
+    after = pipeline_on(Writer(store))
+    after.resume(checkpoint, at(10))
+    after.observe(seen(pod(containerStatuses=killed(5)), 10))
+    after.observe(Listed(at(10), "pods"))
+    await after.flush()
+    kill, wait = await stored(store)
+    curves = {signal.name: len(signal.points) for signal in kill.signals}
+    # A pod's usage is stored only while its node is at risk.
+    assert (curves["memory.available"], curves["container.memory.workingSet/main"]) == (2, 1)
+    assert wait.resolved_at == at(10)
+    assert await Reader(store).gaps(Filter()) == [msgspec.structs.replace(gap, end=at(10))]
+
+
+class Spy(NoStore):
+    def __init__(self):
+        self.batches, self.during_commit = [], lambda: None
+
+    async def commit(self, batch):
+        self.batches.append(batch)
+        self.during_commit()
+
+
+async def test_a_cursor_is_never_stored_ahead_of_the_incidents_before_it():
+    spy = Spy()
+    pipeline, versions = pipeline_on(spy), iter(range(1, 1000))
+
+    def fail_one():
+        version = next(versions)
+        pipeline.observe(seen(pod(f"p{version}", containerStatuses=killed())))
+        pipeline.advance("pods", Cursor(str(version), at(0)))
+
+    for _ in range(120):
+        fail_one()
+    spy.during_commit = fail_one
+    await pipeline.flush()
+    assert [batch.cursors for batch in spy.batches] == [{}, {}, {"pods": Cursor("120", at(0))}]
+    assert sum(len(batch.outcomes) for batch in spy.batches) == 120
+
+
+async def test_healthy_pods_cause_no_write_but_the_cursor():
+    spy = Spy()
+    pipeline = pipeline_on(spy)
+    for version in range(50):
+        pipeline.observe(seen(pod(f"p{version % 5}"), version))
+        pipeline.observe(seen(event("Pulled", name=f"p{version % 5}"), version))
+        pipeline.advance("pods", Cursor(str(version), at(0)))
+    await pipeline.flush()
+    await pipeline.flush()
+    assert spy.batches == [Batch("test", cursors={"pods": Cursor("49", at(0))})]
+
+
+async def test_a_fault_in_one_investigation_is_a_gap_and_spares_the_others(monkeypatch):
+    spy = Spy()
+    pipeline = pipeline_on(spy)
+    settle = pipeline.investigator.settle
+    monkeypatch.setattr(pipeline.investigator, "settle", lambda key: 1 / 0 if key == "uid-odd" else settle(key))
+    for name in ("odd", "fine"):
+        pipeline.observe(seen(pod(name, containerStatuses=killed())))
+    await pipeline.flush()
+    (batch,) = spy.batches
+    assert ([each.dossier.key for each in batch.outcomes], [gap.source for gap in batch.gaps]) == (
+        ["uid-fine"],
+        ["investigator"],
+    )
