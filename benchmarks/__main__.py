@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import watching
+from benchmarks import storm, watching
 
-BENCHMARKS = {"watching": watching.main}
+BENCHMARKS = {"watching": watching.main, "storm": storm.main}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     raise SystemExit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")

@@ -61,5 +61,5 @@ class Collection:
     async def _tidy(self) -> None:
         investigator = self._pipeline.investigator
         investigator.review()
-        investigator.forget()
+        self._pipeline.forget()
         await self._writer.drop_samples(investigator.cluster, before=clock.now() - SAMPLE_RETENTION)

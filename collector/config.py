@@ -8,7 +8,7 @@ import msgspec
 import yaml
 
 from collector.errors import InquestError, one_line
-from collector.incidents.redaction import Redactor
+from collector.incidents.redaction import MAX_TEXT, Redactor
 
 _MAX_BYTES = 2**20
 
@@ -23,14 +23,30 @@ class Redaction(Section, frozen=True):
 
 class Sampling(Section, frozen=True):
     # The kubelet refreshes its figures about this often.
-    interval_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=3600)] = 10
+    interval_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 10
+    calm_interval_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 30
+    max_per_second: Annotated[float, msgspec.Meta(ge=0.1, le=10_000)] = 100
     timeout_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 8
     concurrency: Annotated[int, msgspec.Meta(ge=1, le=512)] = 32
+
+
+class Logs(Section, frozen=True):
+    lines: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 100
+    max_bytes: Annotated[int, msgspec.Meta(ge=256, le=MAX_TEXT)] = 16_384
+    max_per_second: Annotated[float, msgspec.Meta(ge=0.1, le=1000)] = 10
+
+
+class Prometheus(Section, frozen=True):
+    node_label: Annotated[str, msgspec.Meta(pattern=r"^[a-zA-Z_]\w*$")] = "node"
+    timeout_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=300)] = 20
+    queries: dict[str, str] = {}
 
 
 class Config(Section, frozen=True):
     redaction: Redaction = Redaction()
     sampling: Sampling = Sampling()
+    logs: Logs = Logs()
+    prometheus: Prometheus = Prometheus()
 
     def redactor(self) -> Redactor:
         return Redactor(self.redaction.patterns)

@@ -4,12 +4,12 @@ import asyncio
 import logging
 
 from collector import clock
+from collector.backfill import Backfill
 from collector.collection import Collection
 from collector.health import Health
 from collector.incidents.bundle import Bundle
-from collector.incidents.gathering import BEFORE
+from collector.incidents.finding import BEFORE
 from collector.incidents.investigator import LINGER, Investigator
-from collector.incidents.redaction import Redactor
 from collector.pipeline import Pipeline
 from collector.sources.live import Access, connect
 from collector.stopping import run_until
@@ -29,14 +29,24 @@ _POINTS_PER_SERIES = int(BEFORE.total_seconds() / 10) + 15
 
 
 async def run(
-    access: Access, *, database: str, cluster: str | None, listener: Listener, redactor: Redactor, stop: asyncio.Event
+    access: Access,
+    *,
+    database: str,
+    cluster: str | None,
+    listener: Listener,
+    backfill: Backfill | None,
+    stop: asyncio.Event,
 ) -> None:
     health = Health()
     async with connect(access) as live, open_for_writing(database) as store:
         cluster = cluster or live.name
-        checkpoint = await Writer(store).checkpoint(cluster, samples_since=clock.now() - LINGER)
+        checkpoint = await Writer(store).checkpoint(cluster, since=clock.now() - LINGER)
         writer = PatientWriter(Writer(store), health)
-        pipeline = Pipeline(Investigator(cluster, redactor, points_per_series=_POINTS_PER_SERIES), writer, _announce)
+        pipeline = Pipeline(
+            Investigator(cluster, access.config.redactor(), points_per_series=_POINTS_PER_SERIES),
+            writer,
+            [_announce, *([backfill.consider] if backfill else [])],
+        )
         pipeline.resume(checkpoint, clock.now())
         cursors, collection = checkpoint.cursors, Collection(pipeline, writer, health)
         del checkpoint
@@ -47,7 +57,11 @@ async def run(
             log.info("storing in %s and serving %s", store.name, listener.url)
             storing = asyncio.create_task(collection.run())
             try:
-                await run_until(stop, live.observe(pipeline, health, cursors), _outlive(storing))
+                sources = [
+                    live.observe(pipeline, health, cursors),
+                    *([backfill.run(pipeline.observe)] if backfill else []),
+                ]
+                await run_until(stop, *sources, _outlive(storing))
             finally:
                 collection.finish()
                 await _last_flush(storing)

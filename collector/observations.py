@@ -5,12 +5,13 @@ from typing import Any
 
 import msgspec
 
+from collector.kube.configz import Configz, KubeletConfig
 from collector.kube.decoding import Decoder, document
 from collector.kube.resources import Object, Resource
 from collector.kube.summary import Summary
 from collector.signals.sample import Sample, read_summary
 
-_SUMMARY = Decoder(Summary)
+_SUMMARY, _CONFIGZ = Decoder(Summary), Decoder(Configz)
 
 
 class Change(msgspec.Struct, gc=False):
@@ -52,24 +53,43 @@ class Sampled(msgspec.Struct):
     at: datetime
     sample: Sample
     reply: bytes = b""
+    at_risk: bool = False  # The sampler saw the node heading for a failure.
 
     @classmethod
     def from_reply(cls, node: str, reply: bytes, at: datetime) -> "Sampled":
         return cls(at, read_summary(_SUMMARY.decode(reply), node=node, at=at), reply)
 
 
-class LogTail(msgspec.Struct):
+class Backfilled(msgspec.Struct):
+    """A node's past, from Prometheus."""
+
+    at: datetime
+    samples: list[Sample]
+
+
+class Configured(msgspec.Struct):
+    at: datetime
+    node: str
+    config: KubeletConfig
+
+    @classmethod
+    def from_reply(cls, node: str, reply: bytes, at: datetime) -> "Configured":
+        return cls(at, node, _CONFIGZ.decode(reply).kubeletconfig)
+
+
+class LogTail(msgspec.Struct, omit_defaults=True):
     at: datetime
     pod_uid: str
     container: str
     text: str
     container_id: str = ""
+    missing: str = ""  # Why there is no text.
 
 
 class Gap(msgspec.Struct, frozen=True, kw_only=True):
     """A period in which something could not be seen."""
 
-    source: str  # `summary`, or the resource whose watch was blind.
+    source: str  # `summary`, `prometheus`, `log`, `restarts`, or the resource whose watch was blind.
     node: str | None = None
     namespace: str | None = None
     start: datetime
@@ -93,13 +113,20 @@ class Gap(msgspec.Struct, frozen=True, kw_only=True):
         return (end is None or self.start <= end) and (self.end is None or self.end >= start)
 
 
+class Watched(msgspec.Struct):
+    """A recording covers the time from `since` until `at`."""
+
+    at: datetime
+    since: datetime
+
+
 class Tick(msgspec.Struct):
     """Time has passed, which is how a quiet incident resolves."""
 
     at: datetime
 
 
-Observation = Change | Listed | Sampled | LogTail | Gap | Tick
+Observation = Change | Listed | Sampled | Backfilled | Configured | LogTail | Gap | Watched | Tick
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -107,3 +134,4 @@ class Cursor(msgspec.Struct, frozen=True):
 
     version: str
     at: datetime
+    since: datetime  # When it was first listed. From then on, whatever is no gap was seen.

@@ -3,39 +3,54 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
+from typing import Protocol
 
 import msgspec
 
+from collector.coverage import SAMPLING_SLACK, Span
 from collector.incidents.bundle import Bundle
+from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.investigator import Investigator, Outcome
-from collector.observations import Cursor, Gap, Observation, Sampled
+from collector.observations import Cursor, Gap, Observation, Sampled, Watched
+from collector.signals.risk import Headroom
 from collector.signals.sample import Sample
 from collector.store.records import Batch, Checkpoint, Ledger
 
 log = logging.getLogger(__name__)
 
 # Settling and encoding this many takes some tens of milliseconds, during which no watch is read.
-_DOSSIERS_PER_BATCH = 50
+_DOSSIERS_PER_BATCH = 25
 # Past this many unsettled dossiers the watches stop, and later resume from their cursors.
 _MAX_BACKLOG = 10_000
 _MAX_UNSTORED_SAMPLES = 20_000
 
 
+class Supplier(Protocol):
+    """A source that fetches evidence once it learns that a bundle lacks it."""
+
+    def consider(self, bundle: Bundle) -> None: ...
+
+    async def fetch_due(self, observe: Callable[[Observation], None], *, as_of: datetime | None = None) -> None: ...
+
+
 class Pipeline:
     def __init__(
-        self, investigator: Investigator, ledger: Ledger, on_stored: Callable[[Bundle], object] = bool
+        self, investigator: Investigator, ledger: Ledger, subscribers: Sequence[Callable[[Bundle], object]] = ()
     ) -> None:
         self.investigator = investigator
-        self._ledger, self._on_stored = ledger, on_stored
+        self._ledger, self._subscribers = ledger, subscribers
         self._cursors: dict[str, Cursor] = {}
         self._gaps: dict[object, Gap] = {}
         self._samples: deque[Sample] = deque()
         self._unstored_since: datetime | None = None
+        self._sampling: dict[str, Span] = {}
+        self._spans: dict[tuple[str | None, datetime], Span] = {}
 
     def resume(self, checkpoint: Checkpoint, now: datetime) -> None:
-        for dossier in checkpoint.unresolved:
+        for dossier in checkpoint.dossiers:
             self.investigator.recall(dossier)
         for sample in checkpoint.samples:
             self.investigator.observe(Sampled(sample.at, sample))
@@ -50,9 +65,11 @@ class Pipeline:
             self._report_fault(observation.at, "an observation")
             return
         if isinstance(observation, Sampled):
-            self._keep(observation.sample)
+            self._keep(observation)
         elif isinstance(observation, Gap):
-            self._gaps[observation.identity] = self.investigator.picture.gaps[observation.identity]
+            self._note(self.investigator.picture.gaps[observation.identity])
+        elif isinstance(observation, Watched):
+            self._spans[None, observation.since] = Span(None, observation.since, observation.at)
 
     def advance(self, stream: str, cursor: Cursor) -> None:
         self._cursors[stream] = cursor
@@ -65,51 +82,85 @@ class Pipeline:
         """Stores all that was observed before the call. The cursors go last, with the last of the incidents."""
         cluster = self.investigator.cluster
         cursors, self._cursors = self._cursors, {}
-        keys = self.investigator.take_changed()
-        while len(keys) > _DOSSIERS_PER_BATCH:
-            some, keys = keys[:_DOSSIERS_PER_BATCH], keys[_DOSSIERS_PER_BATCH:]
-            await self._commit(Batch(cluster, await self._settle(some), known_until=known_until))
-        outcomes = await self._settle(keys)
-        batch = Batch(cluster, outcomes, list(self._gaps.values()), list(self._samples), cursors, known_until)
-        self._gaps.clear()
-        self._samples.clear()
-        self._unstored_since = None
+        *earlier, last = list(_batches(await self._changed())) or [[]]
+        for keys in earlier:
+            await self._commit(Batch(cluster, self._settle(keys), known_until=known_until))
+        outcomes = self._settle(last)
+        batch = Batch(
+            cluster,
+            outcomes,
+            list(self._gaps.values()),
+            list(self._samples),
+            list(self._spans.values()),
+            cursors,
+            known_until,
+        )
+        self._gaps, self._samples, self._spans, self._unstored_since = {}, deque(), {}, None
         await self._commit(batch)
 
-    async def _settle(self, keys: list[str]) -> list[Outcome]:
-        if unrecalled := self.investigator.unrecalled(keys):
-            for dossier in await self._ledger.dossiers(self.investigator.cluster, unrecalled):
-                self.investigator.recall(dossier)
+    async def _changed(self) -> list[str]:
+        """The dossiers to settle, recalled and related: first those with news, then those that it affects."""
+        investigator, changed = self.investigator, dict[str, None]()
+        for _ in range(2):
+            for keys in _batches(investigator.take_changed()):
+                if unrecalled := investigator.unrecalled(keys):
+                    for dossier in await self._ledger.dossiers(investigator.cluster, unrecalled):
+                        investigator.recall(dossier)
+                for key in keys:
+                    with self._contained(key):
+                        investigator.relate(key)
+                changed |= dict.fromkeys(keys)
+                await asyncio.sleep(0)
+        return list(changed)
+
+    def _settle(self, keys: list[str]) -> list[Outcome]:
         outcomes = []
         for key in keys:
-            try:
+            with self._contained(key):
                 outcomes.append(self.investigator.settle(key))
-            except Exception:
-                self._report_fault(self.investigator.now, f"pod {key}")
         return [outcome for outcome in outcomes if outcome.worth_storing]
 
     async def _commit(self, batch: Batch) -> None:
         if batch:
             await self._ledger.commit(batch)
-        for outcome in batch.outcomes:
-            for bundle in outcome.revisions:
-                self._on_stored(bundle)
+        for bundle in (bundle for outcome in batch.outcomes for bundle in outcome.revisions):
+            for subscriber in self._subscribers:
+                subscriber(bundle)
         await asyncio.sleep(0)
 
-    def _keep(self, sample: Sample) -> None:
-        at_risk = sample.at_risk or self.investigator.picture.is_under_pressure(sample.node, sample.at)
+    def _keep(self, sampled: Sampled) -> None:
+        sample = sampled.sample
+        history = self.investigator.picture.nodes.get(sample.node, NodeHistory())
+        at_risk = (
+            sampled.at_risk
+            or history.is_under_pressure(sample.at)
+            or Headroom.of(sample, history.thresholds_at(sample.at)).is_close
+        )
         self._samples.append(sample if at_risk else msgspec.structs.replace(sample, pods={}))
         if len(self._samples) > _MAX_UNSTORED_SAMPLES:
             dropped = self._samples.popleft()
             self._unstored_since = self._unstored_since or dropped.at
-            self._note(
-                Gap(
-                    source="store",
-                    start=self._unstored_since,
-                    end=dropped.at,
-                    reason="Nodes' samples were not stored while the database was away.",
-                )
-            )
+            reason = "Nodes' samples were not stored while the database was away."
+            self._note(Gap(source="store", start=self._unstored_since, end=dropped.at, reason=reason))
+
+        span = self._sampling.get(sample.node)
+        if span is None or not span.start <= sample.at <= span.end + SAMPLING_SLACK:
+            span = self._sampling[sample.node] = Span(sample.node, sample.at, sample.at)
+        span.end = max(span.end, sample.at)
+        self._spans[span.node, span.start] = span
+
+    def forget(self) -> None:
+        self.investigator.forget()
+        self._sampling = {
+            node: span for node, span in self._sampling.items() if node in self.investigator.picture.nodes
+        }
+
+    @contextmanager
+    def _contained(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._report_fault(self.investigator.now, f"pod {key}")
 
     def _report_fault(self, at: datetime | None, what: str) -> None:
         log.exception("could not investigate %s; this is a fault in Inquest", what)
@@ -121,3 +172,7 @@ class Pipeline:
 
     def _note(self, gap: Gap) -> None:
         self._gaps[gap.identity] = gap
+
+
+def _batches(keys: list[str]) -> Iterator[list[str]]:
+    return (keys[start : start + _DOSSIERS_PER_BATCH] for start in range(0, len(keys), _DOSSIERS_PER_BATCH))

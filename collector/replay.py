@@ -7,10 +7,10 @@ from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Investigator
 from collector.incidents.redaction import Redactor
 from collector.observations import Observation, Sampled
-from collector.pipeline import Pipeline
+from collector.pipeline import Pipeline, Supplier
 from collector.store.records import Batch, Ledger
 
-# Over five hours at the default interval. Within this span the order of the input makes no difference.
+# Over five hours at the shortest interval. Within this span the order of the input makes no difference.
 _POINTS_PER_SERIES = 2000
 # A failure's curve is copied to its dossier well before the series can lose it.
 _SAMPLES_BETWEEN_FLUSHES = _POINTS_PER_SERIES // 2
@@ -33,27 +33,35 @@ async def replay(
     cluster: str,
     redactor: Redactor,
     on_stored: Callable[[Bundle], object] = bool,
+    unfinished: Iterable[Dossier] = (),
+    backfill: Supplier | None = None,
 ) -> None:
+    """`unfinished` is what earlier imports left open, which this one may bring to an end."""
     investigator = Investigator(cluster, redactor, points_per_series=_POINTS_PER_SERIES)
-    pipeline = Pipeline(investigator, ledger, on_stored)
+    pipeline = Pipeline(investigator, ledger, [on_stored, *([backfill.consider] if backfill else [])])
     samples = 0
     for observation in observations:
         pipeline.observe(observation)
         if isinstance(observation, Sampled) and (samples := samples + 1) % _SAMPLES_BETWEEN_FLUSHES == 0:
             await pipeline.flush(known_until=investigator.now)
+    for dossier in filter(investigator.has_news_of, unfinished):
+        investigator.recall(dossier)
     investigator.review()
     await pipeline.flush(known_until=investigator.now)
+    if backfill and investigator.now:
+        await backfill.fetch_due(pipeline.observe, as_of=investigator.now)
+        await pipeline.flush(known_until=investigator.now)
 
 
-async def analyze(observations: Iterable[Observation], *, cluster: str, redactor: Redactor) -> list[Bundle]:
+async def analyze(
+    observations: Iterable[Observation], *, cluster: str, redactor: Redactor, backfill: Supplier | None = None
+) -> list[Bundle]:
     """The incidents that stand at the end, newest first."""
     latest: dict[str, Bundle] = {}
-    await replay(
-        observations,
-        NoStore(),
-        cluster=cluster,
-        redactor=redactor,
-        on_stored=lambda each: latest.update({each.id: each}),
-    )
+
+    def keep(bundle: Bundle) -> None:
+        latest[bundle.id] = bundle
+
+    await replay(observations, NoStore(), cluster=cluster, redactor=redactor, on_stored=keep, backfill=backfill)
     standing = (bundle for bundle in latest.values() if not bundle.withdrawn)
     return sorted(standing, key=lambda bundle: (bundle.first_seen, bundle.id), reverse=True)

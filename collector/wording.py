@@ -1,5 +1,6 @@
 """Numbers, times and lists as they stand in a sentence."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -15,6 +16,13 @@ def size(count: int) -> str:
         value, unit = value / 1024, larger
     digits = 2 if abs(value) < 10 else 1
     return f"{value:.{digits}f}".rstrip("0").rstrip(".") + unit
+
+
+def quantity_above(count: int) -> str:
+    """A round figure for a manifest, with a tenth to spare."""
+    mebibytes = math.ceil(count * 1.1 / 2**20)
+    step = 10 ** max(0, len(str(mebibytes)) - 2)
+    return f"{math.ceil(mebibytes / step) * step}Mi"
 
 
 def amount(value: int, unit: str) -> str:

@@ -23,3 +23,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "lab" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("lab"))
+        elif "prometheus" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("prometheus"))

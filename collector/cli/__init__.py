@@ -21,6 +21,7 @@ _COMMANDS = {
     "list": ("list_", "List stored incidents."),
     "show": ("show", "Show one incident."),
     "export": ("export", "Write whole bundles as JSON or YAML."),
+    "coverage": ("coverage", "Tell whether it was quiet, or Inquest was blind."),
     "record": ("record", "Write what a cluster shows to a file."),
     "schema": ("schema", "Print the JSON Schema of an export."),
     "db": ("db", "Look after the database."),

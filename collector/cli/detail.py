@@ -8,20 +8,22 @@ from datetime import datetime, timedelta
 import click
 
 from collector import wording
-from collector.cli import terminal
+from collector.cli import forensics, terminal
 from collector.cli.listing import describe_gap
-from collector.incidents.bundle import Bundle, Signal
+from collector.incidents.bundle import Bundle, Headline, Signal
 from collector.incidents.causes import Certainty
+from collector.incidents.story import Story
 from collector.signals import names
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 32
-# About how long a figure stands before the kubelet has a new one.
-_HELD = timedelta(seconds=25)
+# A little longer than a calm node goes between samples.
+_HELD = timedelta(seconds=50)
 _LOG_LINES = 10
 
 
-def render(bundle: Bundle) -> Iterator[str]:
+def render(bundle: Bundle, related: Iterable[Headline]) -> Iterator[str]:
+    story = Story.of(bundle, related)
     width = max(60, min(shutil.get_terminal_size((120, 24)).columns, 140))
     colour = "yellow" if bundle.certainty is Certainty.UNCERTAIN or bundle.withdrawn else "red"
     verdict = click.style(f"{bundle.category} / {bundle.cause}", fg=colour, bold=True)
@@ -33,6 +35,11 @@ def render(bundle: Bundle) -> Iterator[str]:
         "Next steps": _bullets(bundle.next_steps, width),
         "Reasoning": _bullets(bundle.reasoning, width),
         "Numbers": _indented(terminal.table([(name, value) for name, value in _numbers(bundle) if value is not None])),
+        "The kubelet's order": _indented(forensics.ranking(bundle)),
+        "Kills": _indented(forensics.kills(bundle)),
+        "Chain": _indented(forensics.chain(bundle, story)),
+        "Episode": _indented(forensics.episode(story)),
+        "Recovery": _indented(forensics.recovery(story)),
         "Signals": _signals(bundle),
         "Timeline (UTC)": _timeline(bundle, width),
         "Last log lines": _log(bundle),
@@ -78,7 +85,11 @@ def _numbers(bundle: Bundle) -> Iterator[tuple[str, object]]:
         yield from ((name, wording.size(value)) for name, value in sizes.items() if value is not None)
         if oom.growth_bytes_per_second:
             yield "Growth", f"{wording.size(oom.growth_bytes_per_second)} a second"
+        yield "Pattern", oom.pattern
+        helps = "would only delay it, if this is a leak" if oom.pattern == "leak" else "would help"
+        yield "A higher limit", {True: helps, False: "would not help", None: None}[oom.higher_limit_helps]
     if eviction := bundle.eviction:
+        yield "Signal", eviction.signal
         unit = "count" if eviction.resource in ("inodes", "pids") else "bytes"
         figures = {"Threshold": eviction.threshold, "Available": eviction.available}
         yield from ((name, wording.amount(value, unit)) for name, value in figures.items() if value is not None)
@@ -98,15 +109,25 @@ def _signals(bundle: Bundle) -> Iterator[str]:
     start, end = min(times), max(times)
     span = f"{start:%H:%M:%S}".ljust(_SPARKLINE_WIDTH - 8) + f"{end:%H:%M:%S}"
     rows: list[Sequence[object]] = [("", span, "LOWEST", "HIGHEST", "THRESHOLD")]
-    for signal in bundle.signals:
+    for signal in _distinct(bundle.signals):
         values = [value for _, value in signal.points]
         figures = (min(values), max(values), signal.threshold)
         amounts = (None if each is None else wording.amount(each, signal.unit) for each in figures)
-        rows.append((signal.name, sparkline(signal, start, end), *amounts))
+        source = "" if signal.source == "kubelet" else f" ({signal.source})"
+        rows.append((signal.name + source, sparkline(signal, start, end), *amounts))
     if start <= bundle.last_seen <= end and start < end:
         column = min(int((bundle.last_seen - start) / (end - start) * _SPARKLINE_WIDTH), _SPARKLINE_WIDTH - 1)
         rows.append(("the failure", " " * column + "^", "", "", ""))
     yield from _indented(terminal.table(rows))
+
+
+def _distinct(signals: list[Signal]) -> Iterator[Signal]:
+    """Most nodes have one filesystem under three names."""
+    last = {signal.name: signal.points[-1][1] for signal in signals}
+    for signal in signals:
+        filesystem, _, measure = signal.name.partition(".")
+        if filesystem not in ("imagefs", "containerfs") or last[signal.name] != last.get(f"nodefs.{measure}"):
+            yield signal
 
 
 def _timeline(bundle: Bundle, width: int) -> Iterator[str]:

@@ -30,7 +30,7 @@ def describe_gap(gap: Gap) -> str:
 
 def print_gaps(gaps: Sequence[Gap]) -> None:
     """Only those that can hide a whole incident. A missing sample is told in the bundles that it touches."""
-    blind = [gap for gap in gaps if gap.source != "summary"]
+    blind = [gap for gap in gaps if gap.node is None]
     if blind:
         click.secho("\nGaps, in which incidents may have been missed:", bold=True)
     for gap in blind[:_GAPS_SHOWN]:

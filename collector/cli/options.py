@@ -20,10 +20,10 @@ _NAMESPACE = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
 
 def option(*names: str, **settings: Any) -> Callable[[F], F]:
     flag = next(name for name in names if name.startswith("--"))
-    return click.option(*names, envvar="INQUEST_" + flag[2:].replace("-", "_").upper(), **settings)
+    return click.option(*names, envvar="INQUEST_" + flag[2:].partition("/")[0].replace("-", "_").upper(), **settings)
 
 
-def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def all_of(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -59,7 +59,7 @@ def cluster(default: str | None, explanation: str) -> Callable[[F], F]:
     )
 
 
-database = _all(
+database = all_of(
     option(
         "--database",
         metavar="URL-or-PATH",
@@ -67,7 +67,7 @@ database = _all(
         help="A SQLite file or a postgresql:// URL.  [default: ~/.local/share/inquest/inquest.db]",
     )
 )
-config = _all(
+config = all_of(
     option(
         "--config",
         type=click.Path(path_type=Path, readable=False),
@@ -76,13 +76,13 @@ config = _all(
         help="The configuration file.",
     )
 )
-listen = _all(
+listen = all_of(
     option("--listen", metavar="HOST:PORT", default="127.0.0.1:8080", show_default=True, help="Where to serve HTTP.")
 )
-paths = _all(
+paths = all_of(
     click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 )
-access = _all(
+access = all_of(
     option("--kubeconfig", metavar="FILE", help="As for kubectl. In a pod with none, its service account is used."),
     option("--context", metavar="NAME", help="The kubeconfig's context."),
     option(
@@ -102,8 +102,9 @@ access = _all(
         help="How to reach kubelets for node signals. auto tries directly, then the API server's proxy if allowed.",
     ),
     option("--kubelet-insecure-tls", is_flag=True, help="Do not verify kubelets' certificates."),
+    option("--logs/--no-logs", default=True, help="Fetch the last lines of a killed container's log.  [default: on]"),
 )
-filters = _all(
+filters = all_of(
     option("--since", metavar="WHEN", help="An age (2h), a date or a time. Incidents that overlap the period match."),
     option("--until", metavar="WHEN", help="Likewise. A date means the end of that day, in UTC."),
     option("-n", "--namespace", metavar="NAME", multiple=True, help="This and those below may be repeated."),
@@ -115,5 +116,6 @@ filters = _all(
     option("--node", metavar="NAME", multiple=True),
     option("--category", metavar="NAME", multiple=True, help=", ".join(Category) + "."),
     option("--cause", metavar="NAME", multiple=True, help="Such as memory_limit or unschedulable."),
+    option("--episode", metavar="ID", multiple=True, help="All that one node's pressure, drain or loss took."),
     option("--cluster", metavar="NAME", multiple=True),
 )

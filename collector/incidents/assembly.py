@@ -3,22 +3,20 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 
 from collector.incidents import episodes
-from collector.incidents.bundle import Bundle, Evidence, Manifest, Signal, incident_id
-from collector.incidents.causes import Category, Certainty
+from collector.incidents.bundle import Bundle, Evidence, Manifest, incident_id
+from collector.incidents.causes import Certainty
+from collector.incidents.curves import signals_of
 from collector.incidents.evidence.dossier import Dossier, Published
 from collector.incidents.evidence.events import EventRecord
-from collector.incidents.finding import Explanation, Finding, Verdict
-from collector.incidents.gathering import AFTER, BEFORE
+from collector.incidents.finding import AFTER, BEFORE, Explanation, Finding, Verdict
+from collector.incidents.gaps import gaps_of
+from collector.incidents.rules import cascades
 from collector.incidents.timeline import timeline
-from collector.observations import Gap
-from collector.signals import names
-
-_NEEDS_SAMPLES = (Category.NODE_PRESSURE_EVICTION, Category.CONTAINER_OOM)
 
 
 def current_findings(dossier: Dossier) -> list[Finding]:
@@ -29,14 +27,6 @@ def current_findings(dossier: Dossier) -> list[Finding]:
         else finding
         for finding in episodes.findings(dossier)
     ]
-
-
-def touches(gap: Gap, finding: Finding) -> bool:
-    if gap.node and gap.node != finding.node:
-        return False
-    if gap.source == "summary":
-        return gap.overlaps(finding.first_seen - BEFORE, finding.last_seen + AFTER)
-    return gap.overlaps(finding.first_seen - AFTER, finding.resolved_at)
 
 
 def revise(cluster: str, dossier: Dossier, findings: list[Finding]) -> Iterator[Bundle]:
@@ -58,8 +48,10 @@ def revise(cluster: str, dossier: Dossier, findings: list[Finding]) -> Iterator[
 
 
 def _withdrawal(dossier: Dossier, episode: str, last: Published, standing: list[Finding]) -> Finding:
-    if episode == episodes.removal.EPISODE:
-        why = "it was called off, or belongs to a pod that is now known by its UID"
+    if dossier.is_nameless:
+        why = "it belongs to a pod that is now known by its UID" if dossier.namesakes else "it was called off"
+    elif episode == episodes.removal.EPISODE:
+        why = "it was called off, or the pod had already finished"
     elif removal := next((each for each in standing if each.episode == episodes.removal.EPISODE), None):
         why = f"it was part of the pod's removal ({removal.verdict.cause})"
     else:
@@ -81,7 +73,7 @@ def _bundle(cluster: str, dossier: Dossier, finding: Finding, *, withdrawn: bool
     # What befalls the pod after an incident has ended does not revise it.
     until = finding.resolved_at + AFTER if finding.resolved_at else None
     events = _events(dossier, finding, until)
-    signals = _signals(dossier, finding) if finding.node else []
+    caused_by, link = (None if withdrawn else cascades.cause_of(cluster, dossier, finding)) or (None, None)
     return Bundle(
         id=incident_id(cluster, dossier.key, finding.episode),
         revision=0,
@@ -90,7 +82,7 @@ def _bundle(cluster: str, dossier: Dossier, finding: Finding, *, withdrawn: bool
         cause=verdict.cause,
         certainty=verdict.certainty,
         summary=explanation.summary,
-        reasoning=verdict.reasoning + explanation.reasoning,
+        reasoning=[*verdict.reasoning, *explanation.reasoning, *filter(None, [link])],
         next_steps=explanation.next_steps,
         namespace=dossier.about.namespace,
         pod=dossier.ref,
@@ -102,14 +94,17 @@ def _bundle(cluster: str, dossier: Dossier, finding: Finding, *, withdrawn: bool
         last_seen=finding.last_seen,
         resolved_at=finding.resolved_at,
         occurrences=finding.occurrences,
+        caused_by=caused_by,
+        episode=cascades.episode_of(cluster, dossier, finding),
+        recovery=cascades.recovery_of(dossier, finding),
         withdrawn=withdrawn,
         scheduling=explanation.scheduling,
         eviction=explanation.eviction,
         oom=explanation.oom,
-        signals=signals,
+        signals=signals_of(dossier, finding),
         timeline=timeline(dossier, finding, [event for event in events if _is_news(event)], until),
         evidence=_evidence(dossier, finding, events),
-        gaps=_gaps(dossier, finding, sampled=bool(signals)),
+        gaps=gaps_of(dossier, finding),
     )
 
 
@@ -127,19 +122,6 @@ def _is_news(event: EventRecord) -> bool:
     return not event.reason.startswith("NodeHas")
 
 
-def _signals(dossier: Dossier, finding: Finding) -> list[Signal]:
-    signals = []
-    for name, points in sorted(dossier.series.items(), key=lambda each: (not names.is_of_node(each[0]), each[0])):
-        if finding.container and names.is_of_container(name) and name != names.container_memory(finding.container):
-            continue
-        dated = ((datetime.fromtimestamp(second, UTC), value) for second, value in points)
-        inside = [point for point in dated if finding.first_seen - BEFORE <= point[0] <= finding.last_seen + AFTER]
-        if inside:
-            threshold = finding.explanation.thresholds.get(name)
-            signals.append(Signal(name=name, unit=names.unit(name), threshold=threshold, points=inside))
-    return signals
-
-
 def _evidence(dossier: Dossier, finding: Finding, events: list[EventRecord]) -> Evidence:
     node = dossier.node_history.node_at(finding.last_seen) if finding.node else None
     evidence = Evidence(
@@ -148,7 +130,11 @@ def _evidence(dossier: Dossier, finding: Finding, events: list[EventRecord]) -> 
         if node
         else None,
         events=[event.manifest() for event in events],
-        logs=[seen.log for seen in dossier.logs if finding.node and finding.container in (None, seen.log.container)],
+        logs=[
+            seen.log
+            for seen in dossier.logs
+            if finding.node and not seen.missing and finding.container in (None, seen.log.container)
+        ],
     )
     evidence.sha256 = evidence.digest()
     return evidence
@@ -160,13 +146,3 @@ def _pod_manifest(dossier: Dossier, finding: Finding) -> Manifest | None:
         manifest: Manifest = msgspec.json.decode(snapshot.json)
         return manifest
     return dossier.pod.manifest() if dossier.pod else None
-
-
-def _gaps(dossier: Dossier, finding: Finding, *, sampled: bool) -> list[Gap]:
-    gaps = [gap for gap in dossier.gaps if touches(gap, finding)]
-    explained = any(gap.source == "summary" for gap in gaps)
-    if finding.verdict.cause.category in _NEEDS_SAMPLES and not sampled and not explained:
-        start, end = finding.first_seen - BEFORE, finding.last_seen + AFTER
-        reason = "No sample of the node covers this time."
-        gaps.append(Gap(source="summary", node=finding.node, start=start, end=end, reason=reason))
-    return gaps

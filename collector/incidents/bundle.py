@@ -2,13 +2,17 @@
 
 import hashlib
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import orjson
 
 from collector.incidents.causes import Category, Cause, Certainty
 from collector.observations import Gap
+from collector.signals.culprits import Consumer, OutsidePods
+from collector.signals.ranking import RankedPod
+from collector.signals.thresholds import Kind, Source
+from collector.signals.usage import Pattern
 
 SCHEMA_VERSION = 1
 Manifest = dict[str, Any]
@@ -66,6 +70,15 @@ class Eviction(msgspec.Struct, kw_only=True):
     available: int | None = None
     conditions: list[str] = []
     containers: list[ContainerUsage] = []
+    signal: str | None = None
+    threshold_source: Source | None = None
+    threshold_kind: Kind | None = None
+    crossed_at: datetime | None = None
+    ranking: list[RankedPod] = []
+    ranking_agrees: bool | None = None
+    top_consumer: Consumer | None = None
+    fastest_growing: Consumer | None = None
+    outside_pods: OutsidePods | None = None
 
 
 class Kill(msgspec.Struct, kw_only=True):
@@ -75,10 +88,15 @@ class Kill(msgspec.Struct, kw_only=True):
     reason: str | None
     exit_code: int | None
     container_id: str | None
+    process: Literal["main", "child"]
     started_at: datetime | None
+    ran_seconds: int | None
     limit: int | None
+    request: int | None
     last_usage: int | None
     peak_usage: int | None
+    pattern: Pattern | None
+    curve: list[tuple[datetime, int]]
 
 
 class Oom(msgspec.Struct, kw_only=True):
@@ -89,14 +107,45 @@ class Oom(msgspec.Struct, kw_only=True):
     last_usage: int | None
     peak_usage: int | None
     growth_bytes_per_second: int | None
+    pattern: Pattern | None
+    higher_limit_helps: bool | None
     kills: list[Kill]
     kills_omitted: int
+    missed_restarts: int
+    top_consumer: Consumer | None
+    fastest_growing: Consumer | None
+    outside_pods: OutsidePods | None
+
+
+class Episode(msgspec.Struct, kw_only=True):
+    """What happened to one node. Every incident that it brought has the same `id` here."""
+
+    id: str
+    kind: Literal["pressure", "drain", "shutdown", "loss"]
+    node: str
+    started_at: datetime
+    condition: str | None
+    trigger: Literal["spot_interruption", "consolidation", "maintenance"] | None
+    pool: str | None
+    instance_type: str | None
+    spot: bool | None
+    events: list[str]
+
+
+class Recovery(msgspec.Struct, kw_only=True):
+    """The pod that the controller made in its place, and how long after the removal that was first ready."""
+
+    replacement: PodRef
+    ready_at: datetime | None
+    seconds: int | None
 
 
 class Signal(msgspec.Struct, kw_only=True):
     name: str
     unit: str
+    source: Literal["kubelet", "prometheus", "kubelet+prometheus"]
     threshold: int | None
+    threshold_source: Source | Literal["limit"] | None
     points: list[tuple[datetime, int]]
 
 
@@ -151,6 +200,8 @@ class Headline(msgspec.Struct, kw_only=True):
     resolved_at: datetime | None
     occurrences: int
     caused_by: str | None = None
+    episode: Episode | None = None
+    recovery: Recovery | None = None
     withdrawn: bool = False
 
 

@@ -5,8 +5,11 @@ from datetime import datetime, timedelta
 
 from collector.incidents.bundle import Eviction, Oom, Scheduling, TimelineEntry
 from collector.incidents.causes import Cause, Certainty
+from collector.observations import Gap
 
 QUIET_PERIOD = timedelta(minutes=30)
+# How much of the time around a failure its bundle covers.
+BEFORE, AFTER = timedelta(minutes=10), timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Explanation:
     scheduling: Scheduling | None = None
     eviction: Eviction | None = None
     oom: Oom | None = None
-    thresholds: dict[str, int] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,45 +7,17 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from collector.incidents.secret_shapes import PATTERNS, SECRET_NAME
+
 T = TypeVar("T")
 
 MASK = "[REDACTED]"
 # Above any message of Kubernetes' own. It also bounds the time that a pattern can take.
 MAX_TEXT = 32_768
 
-_SECRET_WORD = (
-    r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd|pw|auth|sig|dsn)|secret|token|credentials?|signature|cookie"
-    r"|(?:api|access|account|private|secret|signing|encryption|license|master|client|app|auth)[-_.]?key|[-_]key"
-    r"|session[-_]?id|requirepass|masterauth)(?:[-_.]?(?:id|value|base|data|string))?"
-)
-_QUOTED = r"""\\"[^"\n]*?\\"|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
-# Each pattern masks its group `secret`, and no part of one can backtrack far.
-_PATTERNS = tuple(
-    re.compile(pattern, flags)
-    for pattern, flags in (
-        (r"(?P<secret>-----BEGIN [A-Z ]{0,40}PRIVATE KEY.*?(?:-----END [A-Z ]{0,60}-----|\Z))", re.DOTALL),
-        (r"://(?P<secret>[^\s/:@]{0,256}+:[^\s/]{1,512}|[\w.~%-]{16,256})@", 0),
-        (r"""authorization\\?["']?\s{0,4}[:=]\s{0,4}\\?["']?(?P<secret>[^\n"'\\]++)""", re.IGNORECASE),
-        (r"\bbearer (?!token\b)(?P<secret>[\w.~+/=-]{8,})", re.IGNORECASE),
-        (rf"""{_SECRET_WORD}\\?["']?[ ]?=[ ]?(?P<secret>{_QUOTED}|["']?[^\s"']++)""", re.IGNORECASE),
-        (rf"""{_SECRET_WORD}\\?["']?[ ]?:[ ]{{0,4}}(?P<secret>{_QUOTED}|[^\s"',{{}}]++)""", re.IGNORECASE),
-        (rf"(?<![\w-])--?[\w.-]{{0,40}}?{_SECRET_WORD}[ ]+(?P<secret>{_QUOTED}|[^\s-]\S*+)", re.IGNORECASE),
-        (rf"\b(?:mysql|mariadb)\w{{0,12}} [^\n]{{0,200}}?(?<= )-p(?P<secret>{_QUOTED}|\S++)", 0),
-        (rf"\b(?:redis-cli [^\n]{{0,200}}?(?<= )-a|sshpass -p) (?P<secret>{_QUOTED}|\S++)", 0),
-        (r"""(?<![\w-])(?:-u|--user)[ =]["']?[^\s:]{1,128}+:(?!\d+\b)(?P<secret>[^\s"']++)""", 0),
-        (r"hooks\.slack\.com/(?:services|workflows)/(?P<secret>[\w/]++)", 0),
-        (
-            r"(?<![\w-])(?P<secret>eyJ[\w-]{8,}+\.[\w-]{4,}+\.[\w-]*+|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}"
-            r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}|hf_[A-Za-z0-9]{30,}"
-            r"|hv[sb]\.[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|sk-(?=[\w-]{0,40}[A-Z])[\w-]{20,})",
-            0,
-        ),
-    )
-)
-_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|authorization)\Z", re.IGNORECASE)
 _HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "connection", "content-type", "host", "user-agent"})
 # An annotation that holds a copy of the manifest holds its environment values too.
-_EMBEDDED_MANIFEST = re.compile(r'\\?"env\\?"\s*:|^\s*env:\s*$', re.MULTILINE)
+_EMBEDDED_MANIFEST = re.compile(r'\\?"env\\?"\s*:|^[ \t-]*env:', re.MULTILINE)
 _DROPPED = frozenset({"managedFields", "kubectl.kubernetes.io/last-applied-configuration"})
 # Evidence is joined on these, and the API server allows no free text in them.
 _IDENTIFIERS = frozenset(
@@ -58,12 +30,15 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)")
 class Redactor:
     def __init__(self, patterns: Iterable[str] = ()) -> None:
         """A pattern masks its group named `secret`, or without one, all that it matches."""
-        self._patterns = (*_PATTERNS, *map(re.compile, patterns))
+        self._patterns = (*PATTERNS, *map(re.compile, patterns))
         self._cached = lru_cache(maxsize=4096)(self._mask)
 
     def text(self, text: str) -> str:
         # Replicas repeat the same short strings over and over.
         return self._cached(text) if len(text) <= 512 else self._mask(text[:MAX_TEXT])
+
+    def tail(self, log: str) -> str:
+        return self.text(last_lines(log, MAX_TEXT))
 
     def manifest(self, value: Any) -> Any:
         """A copy of any Kubernetes object that is fit to be stored."""
@@ -103,7 +78,7 @@ class Redactor:
         return self.manifest(header)
 
     def _setting(self, name: str, value: Any) -> Any:
-        if _SECRET_NAME.search(name) or (isinstance(value, str) and _EMBEDDED_MANIFEST.search(value[:MAX_TEXT])):
+        if SECRET_NAME.search(name) or (isinstance(value, str) and _EMBEDDED_MANIFEST.search(value[:MAX_TEXT])):
             return MASK
         return self.manifest(value)
 
@@ -113,9 +88,9 @@ class Redactor:
         for argument in arguments:
             flag, equals, _ = argument.partition("=")
             previous = masked[-1] if masked else ""
-            if previous.startswith("-") and _SECRET_NAME.search(previous) and not argument.startswith("--"):
+            if previous.startswith("-") and SECRET_NAME.search(previous) and not argument.startswith("--"):
                 masked.append(MASK)
-            elif equals and " " not in flag and _SECRET_NAME.search(flag):
+            elif equals and " " not in flag and SECRET_NAME.search(flag):
                 masked.append(f"{flag}={MASK}")
             else:
                 masked.append(self._in_context(masked, argument))
@@ -131,6 +106,15 @@ class Redactor:
             text = pattern.sub(_masked, text)
         # PostgreSQL stores no NUL.
         return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def last_lines(text: str, max_bytes: int) -> str:
+    """From the start of a line: a cut could part a secret from the name that gives it away."""
+    data = text.encode()
+    if len(data) <= max_bytes:
+        return text
+    end = data[-max_bytes:].decode(errors="ignore")
+    return end.partition("\n")[2] or end.partition(" ")[2]
 
 
 def _without_value(variable: Any) -> Any:

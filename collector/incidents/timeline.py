@@ -7,8 +7,7 @@ from collector import wording
 from collector.incidents.bundle import TimelineEntry
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.evidence.events import EventRecord
-from collector.incidents.finding import Finding
-from collector.incidents.gathering import BEFORE
+from collector.incidents.finding import BEFORE, Finding
 
 
 def timeline(
@@ -19,6 +18,7 @@ def timeline(
         *_of_pod(_beginning(dossier)),
         *(_transitions(dossier, since=finding.first_seen - BEFORE) if finding.node else ()),
         *map(_event_entry, events),
+        *_crossing(finding),
         *finding.timeline,
         *_of_pod(_ending(dossier)),
     )
@@ -32,6 +32,8 @@ def _of_pod(moments: Iterator[tuple[datetime | None, str]]) -> Iterator[Timeline
 
 
 def _beginning(dossier: Dossier) -> Iterator[tuple[datetime | None, str]]:
+    if change := dossier.links.template_change:
+        yield change.at, f"{dossier.workload} changed: {wording.clipped('; '.join(change.differences), 600)}"
     if pod := dossier.pod:
         yield pod.created_at, "Created"
         if not any(event.reason == "Scheduled" for event in dossier.events):
@@ -45,6 +47,11 @@ def _ending(dossier: Dossier) -> Iterator[tuple[datetime | None, str]]:
         yield pod.gone_at, "Deleted"
     if not (pod and pod.gone_at):
         yield dossier.missing_since, "Found gone; its deletion was not seen"
+
+
+def _crossing(finding: Finding) -> Iterator[TimelineEntry]:
+    if (eviction := finding.explanation.eviction) and eviction.crossed_at:
+        yield TimelineEntry(eviction.crossed_at, "node", f"{eviction.signal} was first sampled below its threshold")
 
 
 def _event_entry(event: EventRecord) -> TimelineEntry:

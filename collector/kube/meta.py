@@ -1,5 +1,6 @@
 """What every object has: metadata, references, conditions and times."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -34,6 +35,7 @@ class ObjectMeta(View):
     namespace: str = ""
     uid: str = ""
     resource_version: str | int = ""
+    generation: int = 0
     labels: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: datetime | None = None
@@ -69,6 +71,11 @@ class Owned(View):
 
     def latest_time(self) -> datetime | None:
         return moment(self.metadata.creation_timestamp)
+
+
+def stable_uid(uid: str) -> str:
+    """The kubelet knows a static pod by a hash of its file, which is not the UID of its mirror in the API."""
+    return "" if re.fullmatch(r"[0-9a-f]{32}", uid) else uid
 
 
 def moment(at: datetime | None) -> datetime | None:

@@ -1,5 +1,6 @@
 """The parts of a Node that explain a failure, and where its kubelet listens."""
 
+import re
 from datetime import datetime
 
 import msgspec
@@ -64,6 +65,17 @@ class Node(View):
         host = next((addresses[kind] for kind in _ADDRESS_PREFERENCE if kind in addresses), None)
         port = self.status.daemon_endpoints.kubelet_endpoint.port or DEFAULT_KUBELET_PORT
         return (host, port) if host else None
+
+    @property
+    def kubelet_minor(self) -> int | None:
+        version = (
+            re.match(r"v?1\.(\d{1,3})\b", self.status.node_info.kubelet_version) if self.status.node_info else None
+        )
+        return int(version[1]) if version else None
+
+    @property
+    def is_windows(self) -> bool:
+        return self.status.node_info is not None and self.status.node_info.operating_system == "windows"
 
     def latest_time(self) -> datetime | None:
         transitions = (condition.last_transition_time for condition in self.status.conditions)

@@ -30,6 +30,10 @@ class Container(View):
     resources: Resources | None = None
     restart_policy: str = ""
 
+    @property
+    def is_sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
     def request(self, resource: str) -> int | None:
         return self.resources.request(resource) if self.resources else None
 
@@ -37,11 +41,24 @@ class Container(View):
         return self.resources.limit(resource) if self.resources else None
 
 
+class EmptyDir(View):
+    medium: str = ""
+    size_limit: Quantity | None = None
+
+
+class Volume(View):
+    name: str = ""
+    empty_dir: EmptyDir | None = None
+
+
 class PodSpec(View):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    volumes: tuple[Volume, ...] = ()
     node_name: str = ""
+    restart_policy: str = ""
     priority: int = 0
     priority_class_name: str = ""
     termination_grace_period_seconds: int = 30
@@ -57,13 +74,16 @@ class PodSpec(View):
         """The limit that binds a container: its own, or else that of the pod's cgroup."""
         if (container := self.container(name)) and (own := container.limit("memory")):
             return own
-        if self.resources and (shared := self.resources.limit("memory")):
+        return self.total_limit("memory")
+
+    def total_limit(self, resource: str) -> int | None:
+        if self.resources and (shared := self.resources.limit(resource)):
             return shared
-        if not all(each.limit("memory") for each in (*self.containers, *self.init_containers)):
+        if not all(each.limit(resource) for each in (*self.containers, *self.init_containers)):
             return None
         # With a limit on every container, their sum binds the sandbox and debug containers too.
-        sidecars = (each for each in self.init_containers if each.restart_policy == "Always")
-        return sum(each.limit("memory") or 0 for each in (*self.containers, *sidecars)) or None
+        sidecars = (each for each in self.init_containers if each.is_sidecar)
+        return sum(each.limit(resource) or 0 for each in (*self.containers, *sidecars)) or None
 
 
 class Terminated(View):
@@ -96,6 +116,11 @@ class ContainerStatus(View):
     resources: Resources | None = None
     state: ContainerState = msgspec.field(default_factory=ContainerState)
     last_state: ContainerState = msgspec.field(default_factory=ContainerState)
+
+    @property
+    def last_instance(self) -> int:
+        """Which run `last_state` tells of. The count rises only once the waiting for a replacement is over."""
+        return self.restart_count if self.state.waiting else max(0, self.restart_count - 1)
 
 
 class PodStatus(View):
@@ -137,7 +162,15 @@ class Pod(View):
         ready = self.status.condition("Ready")
         finishes = [each.state.terminated.finished_at for each in self.status.containers if each.state.terminated]
         began = (self.metadata.creation_timestamp, self.status.start_time)
-        return latest((*began, *finishes, ready.last_transition_time if ready else None))
+        own = latest((*began, *finishes, ready.last_transition_time if ready else None))
+        # Any other pod was made to finish, which is later than its last crash or the last word from its node.
+        return own if self.status.reason or self._has_run_its_course() else self.latest_time()
+
+    def _has_run_its_course(self) -> bool:
+        policy = self.spec.restart_policy
+        may_end = policy == "Never" or (policy != "Always" and self.status.phase == "Succeeded")
+        states = [each.state for each in self.status.containers]
+        return may_end and any(each.terminated for each in states) and not any(each.running for each in states)
 
     def latest_time(self) -> datetime | None:
         """The newest time that the object mentions."""

@@ -32,4 +32,13 @@ def parse(quantity: Quantity) -> Fraction | None:
 def whole(quantity: Quantity | None) -> int | None:
     """Bytes or a count, rounded up as the scheduler does."""
     value = None if quantity is None else parse(quantity)
-    return None if value is None else max(-_LARGEST, min(math.ceil(value), _LARGEST))
+    return None if value is None else rounded(value)
+
+
+def exact(quantity: Quantity | None) -> Fraction:
+    """For sums, in which what is absent counts as nothing."""
+    return Fraction(0) if quantity is None else parse(quantity) or Fraction(0)
+
+
+def rounded(value: Fraction) -> int:
+    return max(-_LARGEST, min(math.ceil(value), _LARGEST))

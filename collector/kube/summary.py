@@ -26,6 +26,14 @@ class FsStats(View):
 class ContainerStats(View):
     name: str = ""
     memory: MemoryStats | None = None
+    rootfs: FsStats | None = None
+    logs: FsStats | None = None
+
+
+class VolumeStats(View):
+    name: str = ""
+    used_bytes: int | None = None
+    pvc_ref: ObjectReference | None = None
 
 
 class ProcessStats(View, rename=None):
@@ -36,6 +44,7 @@ class PodStats(View):
     pod_ref: ObjectReference = ObjectReference()
     containers: tuple[ContainerStats, ...] = ()
     memory: MemoryStats | None = None
+    volume: tuple[VolumeStats, ...] = ()
     ephemeral_storage: FsStats | None = msgspec.field(default=None, name="ephemeral-storage")
     process_stats: ProcessStats | None = msgspec.field(default=None, name="process_stats")
 

@@ -3,6 +3,13 @@
 MEMORY = "memory.available"
 ALLOCATABLE_MEMORY = "allocatableMemory.available"
 PIDS = "pid.available"
+FILESYSTEMS = ("nodefs", "imagefs", "containerfs")
+NODE_SIGNALS = (
+    MEMORY,
+    ALLOCATABLE_MEMORY,
+    PIDS,
+    *(f"{each}.{measure}" for each in FILESYSTEMS for measure in ("available", "inodesFree")),
+)
 
 POD_MEMORY = "pod.memory.workingSet"
 POD_STORAGE = "pod.ephemeralStorage.used"
@@ -10,9 +17,18 @@ POD_INODES = "pod.inodes.used"
 POD_PROCESSES = "pod.processes"
 _CONTAINER_MEMORY = "container.memory.workingSet/"
 
+# These explain other figures, and are not shown as signals.
+WRITABLE_LAYERS = "part.writableLayers"
+LOGS = "part.logs"
+_VOLUME = "part.volume/"
+
 
 def container_memory(container: str) -> str:
     return _CONTAINER_MEMORY + container
+
+
+def volume(name: str) -> str:
+    return _VOLUME + name
 
 
 def is_of_container(name: str) -> bool:
@@ -20,7 +36,11 @@ def is_of_container(name: str) -> bool:
 
 
 def is_of_node(name: str) -> bool:
-    return not name.startswith(("pod.", "container."))
+    return name in NODE_SIGNALS
+
+
+def is_part(name: str) -> bool:
+    return name.startswith("part.")
 
 
 def unit(name: str) -> str:

@@ -5,18 +5,22 @@ from datetime import datetime
 
 import msgspec
 
-from collector.kube.meta import moment
-from collector.kube.summary import MemoryStats, NodeStats, PodStats, Summary
+from collector.kube.meta import moment, stable_uid
+from collector.kube.summary import FsStats, MemoryStats, NodeStats, PodStats, Summary
 from collector.signals import names
 
 # Seconds since the epoch by the node's own clock, which also stamps its kills and evictions; and the value.
 Point = tuple[int, int]
 
-# Twice the highest of the kubelet's default thresholds, which is 15%.
-_NODE_AT_RISK_BELOW = 0.3
-_CONTAINER_AT_RISK_ABOVE = 0.8
 # An unlimited cgroup reports nearly 2**63 bytes as available, and a wrapped counter more.
-_LARGEST_FIGURE = 2**60
+LARGEST_FIGURE = 2**60
+
+
+class PodSample(msgspec.Struct, omit_defaults=True):
+    namespace: str
+    name: str
+    points: dict[str, Point]
+    room: dict[str, tuple[int, int]] = {}  # For each container with a memory limit: what is left of it, and the limit.
 
 
 class Sample(msgspec.Struct, omit_defaults=True):
@@ -24,8 +28,7 @@ class Sample(msgspec.Struct, omit_defaults=True):
     at: datetime
     available: dict[str, Point] = {}
     capacity: dict[str, int] = {}
-    pods: dict[str, dict[str, Point]] = {}  # By UID, then by series.
-    at_risk: bool = False
+    pods: dict[str, PodSample] = {}  # By UID, or without one, by namespace and name.
 
 
 def read_summary(summary: Summary, *, node: str, at: datetime) -> Sample:
@@ -33,18 +36,18 @@ def read_summary(summary: Summary, *, node: str, at: datetime) -> Sample:
     for name, measured, available, capacity in _node_figures(summary.node):
         if point := _point(measured, available, at):
             sample.available[name] = point
-            if capacity and capacity < _LARGEST_FIGURE:
+            if capacity and capacity < LARGEST_FIGURE:
                 sample.capacity[name] = capacity
-                sample.at_risk |= point[1] < capacity * _NODE_AT_RISK_BELOW
     for pod in summary.pods:
-        points = ((name, _point(measured, used, at)) for name, measured, used in _pod_figures(pod))
-        sample.pods[pod.pod_ref.uid] = {name: point for name, point in points if point}
-        sample.at_risk |= any(_near_limit(container.memory) for container in pod.containers)
+        ref = pod.pod_ref
+        points = {name: point for name, measured, used in _pod_figures(pod) if (point := _point(measured, used, at))}
+        key = stable_uid(ref.uid) or f"{ref.namespace}/{ref.name}"
+        sample.pods[key] = PodSample(ref.namespace, ref.name, points, dict(_room(pod)))
     return sample
 
 
 def _point(measured: datetime | None, value: int | None, received: datetime) -> Point | None:
-    if value is None or not 0 <= value < _LARGEST_FIGURE:
+    if value is None or not 0 <= value < LARGEST_FIGURE:
         return None
     return int((moment(measured) or received).timestamp()), value
 
@@ -55,10 +58,16 @@ def _memory_capacity(memory: MemoryStats) -> int | None:
     return memory.available_bytes + memory.working_set_bytes
 
 
-def _near_limit(memory: MemoryStats | None) -> bool:
-    if memory is None or not (limit := _memory_capacity(memory)):
-        return False
-    return (memory.working_set_bytes or 0) > limit * _CONTAINER_AT_RISK_ABOVE
+def _room(pod: PodStats) -> Iterator[tuple[str, tuple[int, int]]]:
+    for container in pod.containers:
+        if (memory := container.memory) and (limit := _memory_capacity(memory)) and limit < LARGEST_FIGURE:
+            yield container.name, (memory.available_bytes or 0, limit)
+
+
+def _sum(filesystems: list[FsStats | None]) -> int | None:
+    """A sum with a part missing would be a false figure."""
+    sizes = [each.used_bytes if each else None for each in filesystems]
+    return None if not sizes or None in sizes else sum(filter(None, sizes))
 
 
 def _node_figures(node: NodeStats) -> Iterator[tuple[str, datetime | None, int | None, int | None]]:
@@ -85,6 +94,11 @@ def _pod_figures(pod: PodStats) -> Iterator[tuple[str, datetime | None, int | No
     if storage := pod.ephemeral_storage:
         yield names.POD_STORAGE, storage.time, storage.used_bytes
         yield names.POD_INODES, storage.time, storage.inodes_used
+        yield names.WRITABLE_LAYERS, storage.time, _sum([each.rootfs for each in pod.containers])
+        yield names.LOGS, storage.time, _sum([each.logs for each in pod.containers])
+        for volume in pod.volume:
+            if volume.pvc_ref is None and not volume.name.startswith("kube-api-access-"):
+                yield names.volume(volume.name), storage.time, volume.used_bytes
     if pod.process_stats:
         # The count has no time of its own, and is read from the same cgroup as the memory.
         yield names.POD_PROCESSES, pod.memory.time if pod.memory else None, pod.process_stats.process_count

@@ -10,6 +10,9 @@ from collector.signals.sample import Point, Sample
 # From and until, in seconds since the epoch, both included.
 Window = tuple[int, int]
 
+# With no sample of the kubelet's this near, a second source fills in.
+_HOLE_SECONDS = 40
+
 
 class Series:
     """The newest points, in order of time whatever order they came in. A point costs 12 bytes."""
@@ -34,55 +37,94 @@ class Series:
         if len(self._times) > capacity:
             del self._times[0], self._values[0]
 
-    def within(self, windows: Iterable[Window]) -> Iterator[Point]:
+    def within(self, windows: Iterable[Window], shift: int = 0) -> Iterator[Point]:
+        """`shift` is added to each time first."""
         for start, end in windows:
-            span = slice(bisect_left(self._times, start), bisect_right(self._times, end))
-            yield from zip(self._times[span], self._values[span], strict=True)
+            span = slice(bisect_left(self._times, start - shift), bisect_right(self._times, end - shift))
+            yield from (
+                (time + shift, value) for time, value in zip(self._times[span], self._values[span], strict=True)
+            )
 
 
 class SeriesSet:
     """The series of one node or one pod."""
 
-    __slots__ = ("by_name", "sampled_at")
+    __slots__ = ("by_name", "name", "namespace", "sampled_at")
 
-    def __init__(self) -> None:
+    def __init__(self, namespace: str = "", name: str = "") -> None:
+        self.namespace, self.name = sys.intern(namespace), name
         self.by_name: dict[str, Series] = {}
         self.sampled_at = 0.0
+
+    def extend(self, points: Mapping[str, Point], at: float, capacity: int) -> None:
+        self.sampled_at = max(self.sampled_at, at)
+        for name, point in points.items():
+            if (series := self.by_name.get(name)) is None:
+                series = self.by_name[sys.intern(name)] = Series()
+            series.add(point, capacity)
+
+    def within(self, name: str, windows: Iterable[Window], shift: int = 0) -> Iterator[Point]:
+        series = self.by_name.get(name)
+        return series.within(windows, shift) if series else iter(())
+
+
+class NodeSeries:
+    __slots__ = ("clock_lag", "node", "pods")
+
+    def __init__(self) -> None:
+        self.node = SeriesSet()
+        self.pods: dict[str, SeriesSet] = {}
+        self.clock_lag = Series()  # By our clock, how old the freshest figure of each reply was.
 
 
 class RecentSeries:
     def __init__(self, *, points_per_series: int) -> None:
         self._capacity = points_per_series
-        self._nodes: dict[str, SeriesSet] = {}
-        self._pods: dict[str, SeriesSet] = {}
+        self._nodes: dict[str, NodeSeries] = {}
 
-    def add(self, sample: Sample) -> None:
-        at = sample.at.timestamp()
-        self._extend(self._nodes, sample.node, sample.available, at)
-        for uid, usage in sample.pods.items():
-            self._extend(self._pods, uid, usage, at)
+    def add(self, sample: Sample, *, at: float) -> None:
+        if (known := self._nodes.get(sample.node)) is None:
+            known = self._nodes[sample.node] = NodeSeries()
+        known.node.extend(sample.available, at, self._capacity)
+        if sample.available:
+            received = int(sample.at.timestamp())
+            known.clock_lag.add((received, received - max(sample.available.values())[0]), self._capacity)
+        for key, pod in sample.pods.items():
+            if key not in known.pods:
+                known.pods[key] = SeriesSet(pod.namespace, pod.name)
+            known.pods[key].extend(pod.points, at, self._capacity)
 
-    def of(self, node: str | None, pod_uid: str | None) -> dict[str, Series]:
-        sets = (self._nodes.get(node or ""), self._pods.get(pod_uid or "") if pod_uid else None)
-        return {name: series for each in sets if each for name, series in each.by_name.items()}
+    def on(self, node: str | None) -> NodeSeries:
+        return self._nodes.get(node or "") or NodeSeries()
 
     def forget(self, *, before: float) -> None:
         """Drops the nodes and pods that no sample has mentioned since."""
-        for owners in (self._nodes, self._pods):
-            for key in [key for key, each in owners.items() if each.sampled_at < before]:
-                del owners[key]
-
-    def _extend(self, owners: dict[str, SeriesSet], key: str, points: Mapping[str, Point], at: float) -> None:
-        if (owner := owners.get(key)) is None:
-            owner = owners[key] = SeriesSet()
-        owner.sampled_at = max(owner.sampled_at, at)
-        for name, point in points.items():
-            if (series := owner.by_name.get(name)) is None:
-                series = owner.by_name[sys.intern(name)] = Series()
-            series.add(point, self._capacity)
+        self._nodes = {name: each for name, each in self._nodes.items() if each.node.sampled_at >= before}
+        for each in self._nodes.values():
+            each.pods = {key: pod for key, pod in each.pods.items() if pod.sampled_at >= before}
 
 
 def union(points: Iterable[Point], windows: list[Window]) -> list[Point]:
     """The points that lie in a window, one for each time, by the same rule as `Series.add`."""
     inside = (point for point in sorted(points) if any(start <= point[0] <= end for start, end in windows))
     return list(dict(inside).items())
+
+
+def joined(windows: Iterable[Window]) -> list[Window]:
+    merged: list[Window] = []
+    for start, end in sorted(windows):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def filling(own: list[Point], second_source: Iterable[Point]) -> list[Point]:
+    """The second source's points that fall where there are none of our own."""
+    times = [time for time, _ in own]
+    return [
+        point
+        for point in second_source
+        if bisect_left(times, point[0] - _HOLE_SECONDS) == bisect_right(times, point[0] + _HOLE_SECONDS)
+    ]

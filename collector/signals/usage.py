@@ -3,27 +3,43 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from enum import StrEnum
+from itertools import pairwise
 
 from collector.signals.sample import Point
 
-# The kubelet caches a figure for up to 15 s, so this holds several.
-LOOKBACK = timedelta(minutes=2)
+LOOKBACK = timedelta(minutes=10)
 # Older than this, a sample says little of the moment of the kill.
 _FRESH_SECONDS = 45
 _NEAR_LIMIT = 0.9
+_STARTUP = timedelta(seconds=30)
+_FEWEST_FOR_A_SHAPE = 3
+# Shares of the limit: what is noise between two samples, and the least that is a trend.
+_NOISE, _TREND = 0.05, 0.01
+
+
+class Pattern(StrEnum):
+    LEAK = "leak"
+    SPIKE = "spike"
+    STARTUP = "startup"
+    PLATEAU = "plateau"
+    IRREGULAR = "irregular"
+    TOO_FEW_SAMPLES = "too_few_samples"
 
 
 @dataclass(frozen=True)
 class Usage:
     points: Sequence[Point]
     ended: int
+    ran_for: timedelta | None
 
     @classmethod
     def of(cls, series: Sequence[Point], started_at: datetime | None, ended_at: datetime) -> "Usage":
         since = max(filter(None, (started_at, ended_at - LOOKBACK))).timestamp()
         ended = int(ended_at.timestamp())
         # A dead container can linger in the summary with a working set of nothing.
-        return cls([point for point in series if since <= point[0] <= ended and point[1]], ended)
+        points = [point for point in series if since <= point[0] <= ended and point[1]]
+        return cls(points, ended, ended_at - started_at if started_at and started_at <= ended_at else None)
 
     @property
     def last(self) -> int | None:
@@ -40,11 +56,16 @@ class Usage:
 
     @property
     def growth(self) -> float | None:
-        """Bytes a second, over the last three samples."""
-        if len(self.points) < 2:
+        """Bytes a second, over the last three samples. Across a collapse there is no such figure."""
+        recent = self.points[-3:]
+        if len(recent) < 2 or any(after < before / 2 for (_, before), (_, after) in pairwise(recent)):
             return None
-        (start, before), (end, after) = self.points[-3:][0], self.points[-1]
-        return (after - before) / (end - start)
+        return _rate(recent)
+
+    @property
+    def trend(self) -> float:
+        """Bytes a second, over all the samples."""
+        return _rate(self.points)
 
     def is_near(self, limit: int) -> bool:
         return self._is_fresh() and self.points[-1][1] >= limit * _NEAR_LIMIT
@@ -54,5 +75,38 @@ class Usage:
             return False
         return self.points[-1][1] + self.growth * self.age.total_seconds() >= limit * _NEAR_LIMIT
 
+    def pattern(self, limit: int) -> Pattern:
+        """How a container that was killed at this limit got there."""
+        if self.ran_for is not None and self.ran_for <= _STARTUP:
+            return Pattern.STARTUP
+        if len(self.points) < _FEWEST_FOR_A_SHAPE or not self._is_fresh():
+            return Pattern.TOO_FEW_SAMPLES
+        if not (self.is_near(limit) or self.was_rising_to(limit)):
+            # The rest of the way took less than the time between two samples.
+            return Pattern.SPIKE
+        values = [value for _, value in self.points]
+        steps = [after - before for before, after in pairwise(values)]
+        rise = values[-1] - values[0]
+        if self._is_steady(rise, limit) and min(steps) > -limit * _NOISE:
+            return Pattern.LEAK
+        if (
+            values[-1] - values[-3] > limit * 2 * _NOISE
+            and max(values[:-2]) < limit * (_NEAR_LIMIT - _NOISE)
+            and len(values) > 3
+        ):
+            return Pattern.SPIKE if max(steps[:-2]) < max(steps[-2:]) / 3 else Pattern.IRREGULAR
+        return Pattern.PLATEAU if min(values[-3:]) >= limit * _NEAR_LIMIT else Pattern.IRREGULAR
+
+    def _is_steady(self, rise: int, limit: int) -> bool:
+        """Each half of the time has its share of the rise."""
+        middle = len(self.points) // 2
+        halves = (_rate(self.points[: middle + 1]), _rate(self.points[middle:]))
+        return rise > limit * _TREND and min(halves) > max(halves) / 3
+
     def _is_fresh(self) -> bool:
         return bool(self.points) and self.age.total_seconds() <= _FRESH_SECONDS
+
+
+def _rate(points: Sequence[Point]) -> float:
+    (start, before), (end, after) = points[0], points[-1]
+    return (after - before) / (end - start)

@@ -24,7 +24,11 @@ class Status(msgspec.Struct):
     message: str = ""
 
 
-_STATUS = Decoder(Status)
+class _Failure(Status):
+    error: str = ""  # Prometheus' word for it.
+
+
+_STATUS = Decoder(_Failure)
 
 
 class Unreachable(Exception):
@@ -43,7 +47,8 @@ class Refused(Exception):
     async def of(cls, response: aiohttp.ClientResponse) -> "Refused":
         body = await response.content.read(4096)
         try:
-            message = _STATUS.decode(body).message
+            failure = _STATUS.decode(body)
+            message = failure.message or failure.error
         except Unreadable:  # A 429, a proxy's page and a kubelet's refusal are plain text.
             message = body.decode(errors="replace")
         wait = response.headers.get("Retry-After", "")

@@ -162,7 +162,14 @@ class Credentials:
         for path, file in zip(merger.paths, files, strict=True):
             _anchor_plugins(file, Path(path).parent)
         loader = KubeConfigLoader(merger.config, self._context, config_base_path=None)
-        self.cluster_name = str((loader.current_context or {})["context"]["cluster"])
+        context = (loader.current_context or {})["context"]
+        users = (each for file in files for each in file.get("users") or () if each["name"] == context.get("user"))
+        # The client ignores impersonation and kubelets do not know it, so it would read with wider rights than meant.
+        if any((each.get("user") or {}).get("as") for each in users):
+            raise LookupError(
+                "its user impersonates another (`as`), which is not supported; use that user's own credentials"
+            )
+        self.cluster_name = str(context["cluster"])
         return loader
 
 

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
 from collector import wording
 from collector.errors import InquestError
 from collector.kube.decoding import Unreadable
-from collector.observations import Observation
+from collector.observations import Gap, Observation, Watched
 from collector.sources import recording
 from collector.sources.dumps import json_items, objects, yaml_items
 from collector.sources.dumps.items import CUT_SHORT, Item, Malformed, OverLimit
@@ -41,6 +42,7 @@ class _Tally:
     read: int = 0
     unreadable: int = 0
     first_problem: str = ""
+    stopped: str = ""  # Why the rest of the file could not be read.
 
     def skip(self, where: str, error: Unreadable) -> None:
         self.unreadable += 1
@@ -65,7 +67,7 @@ def find(paths: Sequence[Path]) -> list[Input]:
 def observations(inputs: Sequence[Input], on_read: Callable[[int], object] = int) -> Iterator[Observation]:
     found = False
     for each in inputs:
-        tally, stopped = _Tally(), None
+        tally = _Tally()
         try:
             with nullcontext(sys.stdin.buffer) if each.path == STDIN else each.path.open("rb") as file:
                 yield from _read(read_text(file, on_read), tally)
@@ -74,8 +76,8 @@ def observations(inputs: Sequence[Input], on_read: Callable[[int], object] = int
         except OverLimit as error:
             raise InquestError(f"{each} is refused: {error}; {_EXPECTED}") from None
         except Malformed as error:
-            stopped = str(error)
-        _report(each, tally, stopped)
+            tally.stopped = str(error)
+        _report(each, tally)
         found = found or tally.read > 0
     if not found:
         raise InquestError(f"no file there holds Kubernetes data; {_EXPECTED}")
@@ -90,9 +92,9 @@ def _files_in(folder: Path) -> list[Path]:
     )
 
 
-def _report(source: Input, tally: _Tally, stopped: str | None) -> None:
+def _report(source: Input, tally: _Tally) -> None:
     if not tally.read:
-        why = f" ({problem})" if (problem := tally.first_problem or stopped) else ""
+        why = f" ({problem})" if (problem := tally.first_problem or tally.stopped) else ""
         if source.named:
             raise InquestError(f"{source} holds no Kubernetes data{why}; {_EXPECTED}")
         log.warning("skipped %s, which holds no Kubernetes data%s", source, why)
@@ -100,8 +102,8 @@ def _report(source: Input, tally: _Tally, stopped: str | None) -> None:
     if tally.unreadable:
         count = wording.plural(tally.unreadable, "object")
         log.warning("%s: skipped %s that cannot be read; the first is %s", source, count, tally.first_problem)
-    if stopped:
-        log.warning("%s: %s; using the %s before that", source, stopped, wording.plural(tally.read, "object"))
+    if tally.stopped:
+        log.warning("%s: %s; using the %s before that", source, tally.stopped, wording.plural(tally.read, "object"))
 
 
 def _read(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:
@@ -119,20 +121,32 @@ def _read(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:
 
 
 def _read_recording(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:
+    times: tuple[datetime, ...] = ()
+    try:
+        for observation in _lines(chunks, tally):
+            tally.read += 1
+            # A gap is dated by its start, which may be before the recording's.
+            if not isinstance(observation, Gap):
+                times = min((observation.at, *times)), max((observation.at, *times))
+            yield observation
+    except Malformed as error:
+        tally.stopped = str(error)
+    if times:
+        yield Watched(at=times[1], since=times[0])
+
+
+def _lines(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:
     splitter = LineSplitter()
     for chunk in chunks:
         for line in filter(bytes.strip, splitter.feed(chunk.encode())):
             try:
                 yield recording.read_line(line)
-                tally.read += 1
             except Unreadable as error:
                 tally.skip(f"line {tally.read + tally.unreadable + 1}", error)
-    for last in filter(bytes.strip, splitter.feed(b"\n")):
-        try:
-            yield recording.read_line(last)
-            tally.read += 1
-        except Unreadable:
-            raise Malformed(CUT_SHORT) from None
+    try:
+        yield from map(recording.read_line, filter(bytes.strip, splitter.feed(b"\n")))
+    except Unreadable:
+        raise Malformed(CUT_SHORT) from None
 
 
 def _read_dump(items: Iterator[Item], tally: _Tally) -> Iterator[Observation]:

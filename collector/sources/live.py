@@ -1,18 +1,18 @@
-"""A live cluster as one source: its watches and the sampler of its kubelets."""
+"""A live cluster as one source: its watches, the sampler of its kubelets, and the fetcher of logs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 
-from collector.config import Sampling
+from collector.config import Config
 from collector.health import Health
-from collector.kube.resources import NODES
 from collector.observations import Cursor, Observation
 from collector.sources.api import ApiServer
 from collector.sources.credentials import Credentials
 from collector.sources.intake import Intake
 from collector.sources.kubelet import Kubelets, Route
+from collector.sources.logs import LogFetcher
 from collector.sources.sampler import Sampler
 from collector.sources.streams import preflight, streams_for
 from collector.sources.watch import Timing, Watcher
@@ -27,8 +27,8 @@ class Access:
     namespaces: tuple[str, ...] = ()
     kubelet: str = "auto"
     kubelet_insecure_tls: bool = False
-    sampling: Sampling = field(default_factory=Sampling)
-    timing: Timing = field(default_factory=Timing)
+    logs: bool = True
+    config: Config = field(default_factory=Config)
 
 
 class LiveCluster:
@@ -38,22 +38,24 @@ class LiveCluster:
 
     async def observe(self, intake: Intake, health: Health, cursors: Mapping[str, Cursor]) -> None:
         """Runs until it is cancelled."""
-        access = self._access
+        access, config = self._access, self._access.config
         async with aclosing(self._kubelets()) as kubelets, asyncio.TaskGroup() as tasks:
-            sampler = Sampler(kubelets, intake, access.sampling)
+            followers: list[Sampler | LogFetcher] = []
             if access.kubelet != "off":
-                tasks.create_task(sampler.run())
+                followers.append(Sampler(kubelets, intake, config.sampling))
+            if access.logs and config.logs.lines:
+                followers.append(LogFetcher(self._api, intake, config.logs))
+            for follower in followers:
+                tasks.create_task(follower.run())
+            shared = _Shared(intake, followers)
             for stream in streams_for(access.namespaces):
-                into = _AlsoToSampler(intake, sampler) if stream.resource is NODES else intake
-                tasks.create_task(
-                    Watcher(self._api, stream, into, health, cursors.get(stream.name), access.timing).run()
-                )
+                tasks.create_task(Watcher(self._api, stream, shared, health, cursors.get(stream.name), Timing()).run())
 
     def _kubelets(self) -> Kubelets:
         access = self._access
         only = Route(access.kubelet) if access.kubelet in list(Route) else None
         return Kubelets(
-            self._api, only, verify_tls=not access.kubelet_insecure_tls, timeout=access.sampling.timeout_seconds
+            self._api, only, verify_tls=not access.kubelet_insecure_tls, timeout=access.config.sampling.timeout_seconds
         )
 
 
@@ -66,13 +68,16 @@ async def connect(access: Access) -> AsyncIterator[LiveCluster]:
 
 
 @dataclass(frozen=True)
-class _AlsoToSampler:
+class _Shared:
+    """Lets the other sources see what the watches see."""
+
     intake: Intake
-    sampler: Sampler
+    followers: Sequence[Sampler | LogFetcher]
 
     def observe(self, observation: Observation) -> None:
         self.intake.observe(observation)
-        self.sampler.follow(observation)
+        for follower in self.followers:
+            follower.follow(observation)
 
     def advance(self, stream: str, cursor: Cursor) -> None:
         self.intake.advance(stream, cursor)

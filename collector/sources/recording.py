@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from collector.incidents.redaction import MAX_TEXT, Redactor
+from collector.incidents.redaction import Redactor
 from collector.kube.decoding import Decoder, Unreadable, document
 from collector.kube.meta import moment
 from collector.kube.resources import BY_NAME
-from collector.observations import Change, Gap, Listed, LogTail, Observation, Sampled, Tick
+from collector.observations import Change, Configured, Gap, Listed, LogTail, Observation, Sampled, Tick
 
 
 class _Head(msgspec.Struct):
@@ -51,6 +51,8 @@ def read_line(line: bytes) -> Observation:
     match head.source:
         case "summary":
             return Sampled.from_reply(head.node, _content(line), at)
+        case "configz":
+            return Configured.from_reply(head.node, _content(line), at)
         case "log":
             return msgspec.structs.replace(_LOG.decode(line), at=at)
         case "listed":
@@ -73,13 +75,15 @@ def write_line(observation: Observation, redactor: Redactor) -> bytes:
         case Sampled(sample=sample):
             fields = {"source": "summary", "node": sample.node, "object": document(observation.reply)}
         case LogTail():
-            text = redactor.text(observation.text[-MAX_TEXT:])
-            fields = {"source": "log", **msgspec.structs.asdict(observation), "text": text}
+            texts = {"text": redactor.tail(observation.text), "missing": redactor.text(observation.missing)}
+            fields = {"source": "log", **msgspec.structs.asdict(observation), **texts}
+        case Configured():
+            fields = {"source": "configz", "node": observation.node, "object": {"kubeletconfig": observation.config}}
         case Listed():
             fields = {"source": "listed", **msgspec.structs.asdict(observation)}
         case Gap():
             fields = {"source": "gap", "object": observation}
-        case Tick():
+        case _:
             fields = {"source": "tick"}
     return msgspec.json.encode({"at": observation.at, **fields}) + b"\n"
 

@@ -1,40 +1,66 @@
-"""Samples every node's /stats/summary. A kubelet that refuses or is slow becomes a gap, and delays no other."""
+"""Samples every node's /stats/summary, as often as its risk deserves.
+
+A kubelet that refuses or is slow becomes a gap, and delays no other.
+"""
 
 import asyncio
 import logging
-import random
 import time
-from dataclasses import dataclass
-from datetime import datetime
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 import msgspec
 
 from collector import clock
 from collector.config import Sampling
+from collector.incidents.evidence.dossier import shows_failure
+from collector.incidents.evidence.nodes import PRESSURES
+from collector.kube.configz import KubeletConfig
 from collector.kube.decoding import Unreadable
+from collector.kube.event import Event
 from collector.kube.node import Node
-from collector.observations import Change, Gap, Listed, Observation, Sampled
+from collector.kube.pod import Pod
+from collector.observations import Change, Configured, Gap, Listed, Observation, Sampled
+from collector.signals.risk import Headroom
+from collector.signals.thresholds import Thresholds
 from collector.sources.intake import Intake
 from collector.sources.kubelet import Endpoint, Kubelets, NoSample
+from collector.sources.pacing import Pacer
 
 log = logging.getLogger(__name__)
 
 SOURCE = "summary"
 # A starved kubelet misses a sample or two just when the next matters most, so only a dead one is left alone.
 _FAILURES_BEFORE_SLOWING = 6
-_SLOWED_BY = 3
-# The first samples are spread, so that a large cluster is not asked all at once.
-_FIRST_SAMPLES_PER_SECOND = 200
+# Nothing is known yet of a container that has just started, and a failure needs its aftermath.
+_CLOSE_WATCH_SECONDS = 90
+_TELLING_EVENTS = frozenset({"Started", "Evicted", "EvictionThresholdMet", "SystemOOM", "OOMKilling"})
+_NEWS = timedelta(minutes=10)
+_CONFIG_LIFETIME = 3600
 
 
 @dataclass
 class Target:
     name: str
-    endpoint: Endpoint | None
     seen_at: datetime
+    endpoint: Endpoint | None = None
     task: asyncio.Task[None] | None = None
     gap: Gap | None = None
     failures: int = 0
+    headroom: Headroom | None = None
+    config: KubeletConfig | None = None
+    config_due: float = 0
+    at_risk: bool = True  # Until two samples show where it is heading.
+    under_pressure: bool = False
+    watched_until: float = 0
+    roused: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def is_calm(self) -> bool:
+        if self.failures:
+            return self.failures > _FAILURES_BEFORE_SLOWING
+        return not (self.at_risk or self.under_pressure or time.monotonic() < self.watched_until)
 
 
 class Sampler:
@@ -42,6 +68,7 @@ class Sampler:
         self._kubelets, self._intake, self._settings = kubelets, intake, settings
         self._targets: dict[str, Target] = {}
         self._arrived = asyncio.Event()
+        self._pacer = Pacer(settings.max_per_second)
         self._slots = asyncio.Semaphore(settings.concurrency)
         # Nodes that are failing may fill only half of the slots with their time-outs.
         self._slots_for_failing = asyncio.Semaphore(max(1, settings.concurrency // 2))
@@ -49,16 +76,18 @@ class Sampler:
         self._said_blind = False
 
     def follow(self, observation: Observation) -> None:
-        """Learns from the watch on nodes which there are."""
+        """Learns from the watches which nodes there are, and on which something is happening."""
         match observation:
+            case Change(object=Pod() as pod):
+                if shows_failure(pod) and observation.at - (pod.latest_time() or observation.at) < _NEWS:
+                    self._rouse(pod.spec.node_name)
+            case Change(object=Event() as event):
+                if event.reason in _TELLING_EVENTS and observation.at - (event.latest_time() or observation.at) < _NEWS:
+                    self._rouse(event.subject.name if event.subject.kind == "Node" else event.host)
             case Change(object=Node() as node) if observation.deleted:
                 self._drop(node.metadata.name)
             case Change(object=Node() as node):
-                name, endpoint = node.metadata.name, node.kubelet_endpoint()
-                target = self._targets.setdefault(name, Target(name, endpoint, observation.at))
-                target.endpoint, target.seen_at = endpoint, observation.at
-                if target.task is None:
-                    self._arrived.set()
+                self._update(node, observation.at)
             case Listed(resource="nodes"):
                 for name in [name for name, target in self._targets.items() if target.seen_at < observation.at]:
                     self._drop(name)
@@ -71,37 +100,67 @@ class Sampler:
                 for target in self._targets.values():
                     target.task = target.task or tasks.create_task(self._sample_forever(target))
 
+    def _update(self, node: Node, at: datetime) -> None:
+        target = self._targets.setdefault(node.metadata.name, Target(node.metadata.name, at))
+        if target.endpoint != (endpoint := node.kubelet_endpoint()):
+            target.endpoint, target.failures = endpoint, 0
+        target.seen_at = at
+        target.under_pressure = any(each.type in PRESSURES and each.status == "True" for each in node.status.conditions)
+        if not target.is_calm:
+            target.roused.set()
+        if target.task is None:
+            self._arrived.set()
+
+    def _rouse(self, name: str) -> None:
+        if target := self._targets.get(name):
+            target.watched_until = time.monotonic() + _CLOSE_WATCH_SECONDS
+            target.roused.set()
+
     async def _sample_forever(self, target: Target) -> None:
-        interval = self._settings.interval_seconds
-        await asyncio.sleep(random.uniform(0, min(interval, len(self._targets) / _FIRST_SAMPLES_PER_SECOND)))
+        often, seldom = self._settings.interval_seconds, self._settings.calm_interval_seconds
         while True:
+            if target.endpoint:
+                await self._pacer.turn(patience=seldom if target.is_calm else 0)
             began = time.monotonic()
-            if target.failures:
-                async with self._slots_for_failing:
-                    await self._sample(target)
-            else:
+            async with self._slots_for_failing if target.failures else nullcontext(), self._slots:
                 await self._sample(target)
-            slowed = target.failures > _FAILURES_BEFORE_SLOWING and target.endpoint is not None
-            await asyncio.sleep(interval * (_SLOWED_BY if slowed else 1) - (time.monotonic() - began))
+            await asyncio.sleep(began + often - time.monotonic())
+            if target.is_calm:
+                target.roused.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(target.roused.wait(), began + seldom - time.monotonic())
 
     async def _sample(self, target: Target) -> None:
-        async with self._slots:
-            asked_at = clock.now()
-            try:
-                reply = await self._kubelets.get(target.name, target.endpoint, "/stats/summary")
-                sampled = Sampled.from_reply(target.name, reply, clock.now())
-            except Unreadable:
-                self._failed(
-                    target, asked_at, NoSample("its reply is not a summary", "check what listens on that port")
-                )
-            except NoSample as failure:
-                self._failed(target, asked_at, failure)
-            else:
-                self._close_gap(target)
-                self._intake.observe(sampled)
-                if self._said_blind:
-                    log.info("nodes are being sampled again")
-                    self._said_blind = False
+        asked_at = clock.now()
+        try:
+            reply = await self._kubelets.get(target.name, target.endpoint, "/stats/summary")
+            sampled = Sampled.from_reply(target.name, reply, clock.now())
+        except Unreadable:
+            self._failed(target, asked_at, NoSample("its reply is not a summary", "check what listens on that port"))
+            return
+        except NoSample as failure:
+            self._failed(target, asked_at, failure)
+            return
+        headroom = Headroom.of(sampled.sample, Thresholds(target.config, sampled.sample.capacity))
+        sampled.at_risk = headroom.is_at_risk(target.headroom)
+        target.at_risk, target.headroom = sampled.at_risk or target.headroom is None, headroom
+        self._close_gap(target)
+        self._intake.observe(sampled)
+        if self._said_blind:
+            log.info("nodes are being sampled again")
+            self._said_blind = False
+        if time.monotonic() >= target.config_due:
+            await self._read_config(target)
+
+    async def _read_config(self, target: Target) -> None:
+        """Where it is not allowed, a bundle says that its thresholds are the message's or the defaults."""
+        target.config_due = time.monotonic() + _CONFIG_LIFETIME
+        await self._pacer.turn()
+        with suppress(NoSample, Unreadable):
+            reply = await self._kubelets.get(target.name, target.endpoint, "/configz")
+            configured = Configured.from_reply(target.name, reply, clock.now())
+            target.config = configured.config
+            self._intake.observe(configured)
 
     def _failed(self, target: Target, since: datetime, failure: NoSample) -> None:
         target.failures += 1

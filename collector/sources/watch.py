@@ -204,7 +204,7 @@ class Watcher:
         return notice.object.metadata.version
 
     def _advance(self, version: str, at: datetime) -> None:
-        self._cursor = Cursor(version, at)
+        self._cursor = Cursor(version, at, self._cursor.since if self._cursor else at)
         self._intake.advance(self._stream.name, self._cursor)
 
     def _report_blindness(self, *, until: datetime) -> None:

@@ -45,6 +45,7 @@ class Filter:
     nodes: tuple[str, ...] = ()
     categories: tuple[Category, ...] = ()
     causes: tuple[Cause, ...] = ()
+    episodes: tuple[str, ...] = ()
 
     @classmethod
     def parse(
@@ -60,6 +61,7 @@ class Filter:
         node: Iterable[str] = (),
         category: Iterable[str] = (),
         cause: Iterable[str] = (),
+        episode: Iterable[str] = (),
     ) -> "Filter":
         start = _time("since", since, now, time.min) if since else None
         end = _time("until", until, now, time.max) if until else None
@@ -75,6 +77,7 @@ class Filter:
             nodes=_values(node),
             categories=_members("category", Category, category),
             causes=_members("cause", Cause, cause),
+            episodes=_values(episode),
         )
 
 

@@ -7,16 +7,17 @@ import msgspec
 from sqlalchemy import Column, ColumnElement, Select, and_, func, or_, select, tuple_
 
 from collector.incidents.bundle import Bundle, Headline
-from collector.observations import Gap
+from collector.observations import Cursor, Gap
 from collector.store import tables
 from collector.store.database import Database
+from collector.store.documents import load
 from collector.store.filters import Filter, Position, storable
-from collector.store.tables import unpack
 
 H = TypeVar("H", bound=Headline)
 
 _incidents = tables.incidents.c
 _EXPORT_PAGE = 100
+_LONGEST_CHAIN, _MAX_RELATED = 8, 2000
 _MAX_GAPS = 10_000
 
 
@@ -52,8 +53,32 @@ class Reader:
     async def bundle(self, incident_id: str) -> Bundle | None:
         query = select(tables.bundles.c.bundle).where(tables.bundles.c.id == storable(incident_id))
         async with self._database.transaction() as connection:
-            data = await connection.scalar(query)
-        return None if data is None else unpack(data, Bundle)
+            return next(iter(await load(connection, await connection.scalars(query), Bundle)), None)
+
+    async def related(self, incident: Headline) -> list[Headline]:
+        """All that it is linked to by causes and effects, and the other incidents of those ones' episodes."""
+        found, frontier = {incident.id: incident}, [incident]
+        for _ in range(_LONGEST_CHAIN):
+            linked = or_(
+                _incidents.id.in_({each.caused_by for each in frontier if each.caused_by}),
+                _incidents.caused_by.in_({each.id for each in frontier}),
+                _incidents.episode.in_({each.episode.id for each in frontier if each.episode}),
+            )
+            rows = await self._fetch(select(_incidents.headline).where(linked), Headline, Filter(), _MAX_RELATED, None)
+            if not (frontier := [each for each in rows if each.id not in found]):
+                break
+            found |= {each.id: each for each in frontier}
+        return list(found.values())
+
+    async def count_by_node(self, wanted: Filter) -> dict[str | None, int]:
+        query = select(_incidents.node, func.count()).where(*_conditions(wanted)).group_by(_incidents.node)
+        async with self._database.transaction() as connection:
+            return {node: count for node, count in await connection.execute(query)}  # noqa: C416
+
+    async def cursors(self, cluster: str) -> dict[str, Cursor]:
+        async with self._database.transaction() as connection:
+            rows = await connection.execute(select(tables.cursors).where(tables.cursors.c.cluster == cluster))
+        return {row.stream: Cursor(row.version, row.at, row.since) for row in rows}
 
     async def ids_starting_with(self, prefix: str, *, limit: int) -> list[str]:
         query = select(_incidents.id).where(_incidents.id.startswith(storable(prefix), autoescape=True))
@@ -90,7 +115,7 @@ class Reader:
         if after:
             query = query.where(tuple_(_incidents.first_seen, _incidents.id) < (after.first_seen, after.id))
         async with self._database.transaction() as connection:
-            return [unpack(data, kind) for data in await connection.scalars(query.limit(limit))]
+            return await load(connection, await connection.scalars(query.limit(limit)), kind)
 
 
 def _position(headline: Headline) -> Position:
@@ -114,6 +139,7 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
         (_incidents.node, wanted.nodes),
         (_incidents.category, wanted.categories),
         (_incidents.cause, wanted.causes),
+        (_incidents.episode, wanted.episodes),
     )
     yield from (column.in_(map(str, values)) for column, values in choices if values)
     if wanted.workloads:

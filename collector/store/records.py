@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
+from collector.coverage import Span
 from collector.errors import InquestError
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
@@ -23,12 +24,13 @@ class Batch:
     outcomes: list[Outcome] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
     cursors: dict[str, Cursor] = field(default_factory=dict)
     # An import knows nothing of what happened after its end, while a live incident goes on until it resolves.
     known_until: datetime | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.outcomes or self.gaps or self.samples or self.cursors)
+        return bool(self.outcomes or self.gaps or self.samples or self.spans or self.cursors)
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Checkpoint:
     """Where the last run left off."""
 
     cursors: dict[str, Cursor]
-    unresolved: list[Dossier]
+    dossiers: list[Dossier]  # The unfinished, and the recent ones that new failures may be related to.
     gaps: list[Gap]
     samples: list[Sample]
 

@@ -1,10 +1,7 @@
 """The tables. A change here needs a new migration; a test compares the two."""
 
-import zlib
 from datetime import UTC, datetime
-from typing import TypeVar
 
-import msgspec
 from sqlalchemy import (
     Boolean,
     Column,
@@ -19,8 +16,6 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-T = TypeVar("T")
-
 
 class UtcTime(TypeDecorator[datetime]):
     """SQLite drops a time's offset without converting."""
@@ -33,15 +28,6 @@ class UtcTime(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
-
-
-def pack(value: object) -> bytes:
-    """Documents are compressed JSON in a binary column: `jsonb` would refuse a NUL and reorder what is hashed."""
-    return zlib.compress(msgspec.json.encode(value), 3)
-
-
-def unpack(data: bytes, kind: type[T]) -> T:
-    return msgspec.json.decode(zlib.decompress(data), type=kind)
 
 
 metadata = MetaData()
@@ -59,6 +45,8 @@ incidents = Table(
     Column("node", Text),
     Column("category", Text, nullable=False),
     Column("cause", Text, nullable=False),
+    Column("caused_by", Text),
+    Column("episode", Text),
     Column("withdrawn", Boolean, nullable=False),
     Column("first_seen", UtcTime, nullable=False),
     Column("lasted_until", UtcTime),  # Null while it goes on.
@@ -68,6 +56,8 @@ incidents = Table(
     Index("incidents_of_workload", "workload_name", "first_seen", "id"),
     Index("incidents_of_node", "node", "first_seen", "id"),
     Index("incidents_of_cause", "cause", "first_seen", "id"),
+    Index("incidents_caused_by", "caused_by"),
+    Index("incidents_of_episode", "episode"),
 )
 
 # Apart from `incidents`, so that listing does not read past the evidence.
@@ -78,14 +68,21 @@ bundles = Table(
     Column("bundle", LargeBinary, nullable=False),
 )
 
+parts = Table(
+    "parts",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
+)
+
 dossiers = Table(
     "dossiers",
     metadata,
     Column("cluster", Text, primary_key=True),
     Column("key", Text, primary_key=True),
-    Column("unresolved", Boolean, nullable=False),
+    Column("as_of", UtcTime),  # Null while it is unfinished.
     Column("dossier", LargeBinary, nullable=False),
-    Index("dossiers_unresolved", "cluster", "unresolved"),
+    Index("dossiers_recent", "cluster", "as_of"),
 )
 
 cursors = Table(
@@ -94,6 +91,7 @@ cursors = Table(
     Column("cluster", Text, primary_key=True),
     Column("stream", Text, primary_key=True),
     Column("version", Text, nullable=False),
+    Column("since", UtcTime, nullable=False),
     Column("at", UtcTime, nullable=False),
 )
 
@@ -108,6 +106,16 @@ gaps = Table(
     Column("namespace", Text, primary_key=True),
     Column("ended_at", UtcTime),
     Column("reason", Text, nullable=False),
+)
+
+# When a node was sampled, or with an empty node, when a recording ran. These outlast the samples.
+spans = Table(
+    "spans",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("node", Text, primary_key=True),
+    Column("started_at", UtcTime, primary_key=True),
+    Column("ended_at", UtcTime, nullable=False),
 )
 
 samples = Table(

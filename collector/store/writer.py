@@ -3,18 +3,21 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import select
+from msgspec import Raw
+from sqlalchemy import Table, select
 
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.dossier import Dossier
-from collector.observations import Cursor, Gap
+from collector.incidents.investigator import Outcome
+from collector.observations import Gap
 from collector.signals.sample import Sample
 from collector.store import tables
 from collector.store.database import Database
+from collector.store.documents import load
 from collector.store.filters import Filter, storable
+from collector.store.packing import pack, pack_sharing, unpack
 from collector.store.reader import Reader
 from collector.store.records import Batch, Checkpoint
-from collector.store.tables import pack, unpack
 
 Row = dict[str, Any]
 
@@ -27,17 +30,19 @@ class Writer:
         """Revisions, their evidence and the cursors, all or nothing."""
         cluster = batch.cluster
         revisions = [bundle for outcome in batch.outcomes for bundle in outcome.revisions]
-        rows = {
+        parts: dict[str, bytes] = {}
+        bundles = [{"id": bundle.id, "bundle": pack_sharing(bundle, parts)} for bundle in revisions]
+        dossiers = [_dossier_row(cluster, outcome, parts) for outcome in batch.outcomes]
+        rows: dict[Table, list[Row]] = {
             tables.incidents: [_incident_row(bundle, batch.known_until) for bundle in revisions],
-            tables.bundles: [{"id": bundle.id, "bundle": pack(bundle)} for bundle in revisions],
-            tables.dossiers: [
-                {
-                    "cluster": cluster,
-                    "key": storable(each.dossier.key),
-                    "unresolved": each.unresolved,
-                    "dossier": pack(each.dossier),
-                }
-                for each in batch.outcomes
+            tables.bundles: bundles,
+            tables.dossiers: dossiers,
+            tables.parts: [
+                {"digest": digest, "content": pack(Raw(content))} for digest, content in sorted(parts.items())
+            ],
+            tables.spans: [
+                {"cluster": cluster, "node": storable(span.node or ""), "started_at": span.start, "ended_at": span.end}
+                for span in batch.spans
             ],
             tables.gaps: [_gap_row(cluster, gap) for gap in batch.gaps],
             tables.samples: [
@@ -45,7 +50,13 @@ class Writer:
                 for sample in batch.samples
             ],
             tables.cursors: [
-                {"cluster": cluster, "stream": stream, "version": storable(cursor.version), "at": cursor.at}
+                {
+                    "cluster": cluster,
+                    "stream": stream,
+                    "version": storable(cursor.version),
+                    "since": cursor.since,
+                    "at": cursor.at,
+                }
                 for stream, cursor in batch.cursors.items()
             ],
         }
@@ -57,22 +68,29 @@ class Writer:
         columns = tables.dossiers.c
         query = select(columns.dossier).where(columns.cluster == cluster, columns.key.in_(map(storable, keys)))
         async with self._database.transaction() as connection:
-            return [unpack(data, Dossier) for data in await connection.scalars(query)]
+            return await load(connection, await connection.scalars(query), Dossier)
 
-    async def checkpoint(self, cluster: str, *, samples_since: datetime) -> Checkpoint:
-        cursors, dossiers, samples = tables.cursors.c, tables.dossiers.c, tables.samples.c
+    async def unfinished(self, cluster: str, *, or_since: datetime | None = None) -> list[Dossier]:
+        columns = tables.dossiers.c
+        wanted = columns.as_of.is_(None) | (columns.as_of >= or_since) if or_since else columns.as_of.is_(None)
         async with self._database.transaction() as connection:
-            rows = await connection.execute(select(tables.cursors).where(cursors.cluster == cluster))
-            positions = {row.stream: Cursor(row.version, row.at) for row in rows}
-            unresolved = await connection.scalars(
-                select(dossiers.dossier).where(dossiers.cluster == cluster, dossiers.unresolved)
+            return await load(
+                connection,
+                await connection.scalars(select(columns.dossier).where(columns.cluster == cluster, wanted)),
+                Dossier,
             )
-            recent = await connection.scalars(
-                select(samples.sample).where(samples.cluster == cluster, samples.at >= samples_since)
+
+    async def checkpoint(self, cluster: str, *, since: datetime) -> Checkpoint:
+        reader, columns = Reader(self._database), tables.samples.c
+        async with self._database.transaction() as connection:
+            samples = await connection.scalars(
+                select(columns.sample).where(columns.cluster == cluster, columns.at >= since)
             )
-        gaps = await Reader(self._database).gaps(Filter(since=samples_since, clusters=(cluster,)))
         return Checkpoint(
-            positions, [unpack(data, Dossier) for data in unresolved], gaps, [unpack(data, Sample) for data in recent]
+            cursors=await reader.cursors(cluster),
+            dossiers=await self.unfinished(cluster, or_since=since),
+            gaps=await reader.gaps(Filter(since=since, clusters=(cluster,))),
+            samples=[unpack(data, Sample) for data in samples],
         )
 
     async def drop_samples(self, cluster: str, *, before: datetime) -> None:
@@ -98,11 +116,19 @@ def _incident_row(bundle: Bundle, known_until: datetime | None) -> Row:
         "cluster": bundle.cluster,
         "category": bundle.category.value,
         "cause": bundle.cause.value,
+        "caused_by": bundle.caused_by,
+        "episode": bundle.episode.id if bundle.episode else None,
         "withdrawn": bundle.withdrawn,
         "first_seen": bundle.first_seen,
         "lasted_until": end and max(end, bundle.last_seen),
         "headline": pack(bundle.headline()),
     }
+
+
+def _dossier_row(cluster: str, outcome: Outcome, parts: dict[str, bytes]) -> Row:
+    dossier = outcome.dossier
+    as_of = None if outcome.unfinished else dossier.as_of
+    return {"cluster": cluster, "key": storable(dossier.key), "as_of": as_of, "dossier": pack_sharing(dossier, parts)}
 
 
 def _gap_row(cluster: str, gap: Gap) -> Row:

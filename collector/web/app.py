@@ -13,7 +13,7 @@ from collector.store.reader import Reader
 from collector.store.records import StoreError
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
-_LIST_FILTERS = ("cluster", "namespace", "workload", "pod", "node", "category", "cause")
+_LIST_FILTERS = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "episode")
 _PARAMETERS = (*_LIST_FILTERS, "since", "until", "limit", "cursor")
 _READER = web.AppKey("reader", Reader)
 _HEALTH = web.AppKey("health", Health)

@@ -22,6 +22,8 @@ def upgrade() -> None:
         sa.Column("node", sa.Text),
         sa.Column("category", sa.Text, nullable=False),
         sa.Column("cause", sa.Text, nullable=False),
+        sa.Column("caused_by", sa.Text),
+        sa.Column("episode", sa.Text),
         sa.Column("withdrawn", sa.Boolean, nullable=False),
         sa.Column("first_seen", TIME, nullable=False),
         sa.Column("lasted_until", TIME),
@@ -32,6 +34,13 @@ def upgrade() -> None:
     op.create_index("incidents_of_workload", "incidents", ["workload_name", "first_seen", "id"])
     op.create_index("incidents_of_node", "incidents", ["node", "first_seen", "id"])
     op.create_index("incidents_of_cause", "incidents", ["cause", "first_seen", "id"])
+    op.create_index("incidents_caused_by", "incidents", ["caused_by"])
+    op.create_index("incidents_of_episode", "incidents", ["episode"])
+    op.create_table(
+        "parts",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("content", sa.LargeBinary, nullable=False),
+    )
     op.create_table(
         "bundles",
         sa.Column("id", sa.Text, primary_key=True),
@@ -41,15 +50,16 @@ def upgrade() -> None:
         "dossiers",
         sa.Column("cluster", sa.Text, primary_key=True),
         sa.Column("key", sa.Text, primary_key=True),
-        sa.Column("unresolved", sa.Boolean, nullable=False),
+        sa.Column("as_of", TIME),
         sa.Column("dossier", sa.LargeBinary, nullable=False),
     )
-    op.create_index("dossiers_unresolved", "dossiers", ["cluster", "unresolved"])
+    op.create_index("dossiers_recent", "dossiers", ["cluster", "as_of"])
     op.create_table(
         "cursors",
         sa.Column("cluster", sa.Text, primary_key=True),
         sa.Column("stream", sa.Text, primary_key=True),
         sa.Column("version", sa.Text, nullable=False),
+        sa.Column("since", TIME, nullable=False),
         sa.Column("at", TIME, nullable=False),
     )
     op.create_table(
@@ -61,6 +71,13 @@ def upgrade() -> None:
         sa.Column("namespace", sa.Text, primary_key=True),
         sa.Column("ended_at", TIME),
         sa.Column("reason", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "spans",
+        sa.Column("cluster", sa.Text, primary_key=True),
+        sa.Column("node", sa.Text, primary_key=True),
+        sa.Column("started_at", TIME, primary_key=True),
+        sa.Column("ended_at", TIME, nullable=False),
     )
     op.create_table(
         "samples",

@@ -116,6 +116,8 @@ def test_an_unreachable_server_an_unknown_context_and_a_missing_plugin(tmp_path)
     path = write_kubeconfig(tmp_path / "config", server, {"token": "t"})
     assert f"cannot reach the API server at {server}: connection refused" in run("--kubeconfig", path)
     assert "no context 'prod'" in run("--kubeconfig", path, "--context", "prod")
+    write_kubeconfig(path, server, {"token": "t", "as": "someone"})
+    assert "impersonates" in run("--kubeconfig", path)
     write_kubeconfig(path, server, {"exec": {"apiVersion": "v1", "command": "no-such-plugin"}})
     assert "no-such-plugin" in run("--kubeconfig", path)
 
@@ -152,3 +154,19 @@ def test_a_bad_configuration_names_its_fault(tmp_path, content, named):
 def test_a_wrong_flag_is_one_line():
     assert "--help" in refusal("list", "--colour")
     assert "2h" in refusal("list", "--since", "yesterday")
+
+
+def test_show_prints_the_chain_and_coverage_tells_what_a_recording_covers(tmp_path):
+    inquest("import", cases.case("disk-eviction-cascade").path)
+    (refused,) = json.loads(inquest("list", "--pod", "pinned", "-o", "json").stdout)["incidents"]
+    shown = " ".join(inquest("show", refused["id"]).stdout.split())
+    assert "disk_pressure 06:22:59" in shown
+    assert "Deployment/transcoder 1 after 30s" in shown
+    assert len(inquest("list", "--episode", refused["episode"]["id"]).stdout.splitlines()) == 3
+
+    during = inquest("coverage", "--since", "2026-12-25T06:21:00Z", "--until", "2026-12-25T06:23:30Z").stdout
+    assert ("Watched throughout: 3 incidents." in during, "real-node 100.0% 2" in " ".join(during.split())) == (
+        True,
+        True,
+    )
+    assert "Blind throughout" in inquest("coverage", "--since", "2026-01-01", "--until", "2026-01-02").stdout

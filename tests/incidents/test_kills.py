@@ -125,6 +125,21 @@ VERDICTS = {
     ),
     "137 with a SystemOOM": ([SIGKILLED, SYSTEM_OOM], "node_memory", "inferred"),
     "137 with a bare kernel line": ([SIGKILLED, kernel("")], "memory_limit", "inferred"),
+    "137 while a much smaller process is killed in some cgroup": (
+        [SIGKILLED, kernel(CGROUP, 9000)],
+        "unexplained_sigkill",
+        "uncertain",
+    ),
+    "137 with no limit while some cgroup hits its own": (
+        [pod(limit=None, containerStatuses=killed(reason="Error")), kernel(CGROUP)],
+        "unexplained_sigkill",
+        "uncertain",
+    ),
+    "137 amid a loop of probe kills": (
+        [SIGKILLED, event("Killing", PROBE_KILL["message"], 50, first=-900, count=8)],
+        "probe_kill",
+        "inferred",
+    ),
     "137 after a probe kill, even at the limit": ([SIGKILLED, AT_LIMIT, PROBE_KILL], "probe_kill", "reported"),
     "137 after a failed startup probe": (
         [SIGKILLED, event("Unhealthy", "Startup probe failed: x", -31)],
@@ -169,6 +184,26 @@ def test_a_sigkill_at_the_end_of_a_grace_period_is_no_incident_even_once_the_dea
     stopped = killed(reason="Error", restarted=False)
     assert Inquiry(pod(metadata=deleting(-30), containerStatuses=stopped)).revisions == []
     assert Inquiry(pod(metadata=deleting(2, grace=0), containerStatuses=stopped)).revisions == []
+
+
+OUTSTAYED = killed(reason="Error", restarted=False)
+SIDECAR = {"containers": [{"name": "job"}], "initContainers": [{"name": "main", "restartPolicy": "Always"}]}
+JOB_DONE = [killed(-30, reason="Completed", code=0, restarted=False)[0] | {"name": "job"}]
+
+
+@pytest.mark.parametrize(
+    "evidence",
+    [
+        [pod(phase="Failed", reason="DeadlineExceeded", containerStatuses=OUTSTAYED)],
+        [pod(containerStatuses=OUTSTAYED), event("DeadlineExceeded", "Pod was active too long", -30)],
+        [pod(spec=SIDECAR, containerStatuses=JOB_DONE, initContainerStatuses=OUTSTAYED)],
+        [SIGKILLED, event("Killing", "Container main definition changed, will be restarted", -30)],
+        [SIGKILLED, event("FailedPostStartHook", "PostStartHook failed", -30)],
+    ],
+    ids=["deadline", "deadline's event", "a sidecar after the work", "new image", "failed hook"],
+)
+def test_a_container_that_outstays_any_ordinary_stop_is_no_incident(evidence):
+    assert Inquiry(*evidence).standing == []
 
 
 def test_a_sigkill_that_came_before_the_deletion_stands():

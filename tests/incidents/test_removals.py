@@ -1,8 +1,9 @@
-from datetime import timedelta
+import gc
 
 import pytest
 
-from collector.incidents.investigator import LINGER
+from collector.incidents.evidence.pods import SharedParts
+from collector.incidents.redaction import Redactor
 from collector.observations import Gap, Tick
 from tests.support.objects import MI, Inquiry, at, condition, deleting, event, killed, node, pod, sample, seen
 
@@ -53,6 +54,9 @@ def marked(when, verb="Marking for deletion Pod"):
         (event("Evict", "Pod is evicted, because of preempt", by="volcano"), "preempted"),
         (event("Preempted", "Preempted by pod x on node n (in kube-scheduler memory).", by="scheduler"), None),
         (event("Preempted", "Preempted to accommodate a workload", kind="Workload", by="kueue"), None),
+        (event("RemoveDuplicates", "pod eviction from n node by sigs.k8s.io/descheduler", by="x"), "api_eviction"),
+        (event("EvictionFailed", "pod eviction from n node by sigs.k8s.io/descheduler failed: limit", by="x"), None),
+        (event("Stopped", "Preempted to accommodate a workload (UID: 1)", by="kueue"), "preempted"),
         (event("NodeNotReady", "Node is not ready", by="node-controller"), None),
         (event("FailedMount", "MountVolume.SetUp failed"), None),
         (event("Killing", "Stopping container main"), None),
@@ -137,15 +141,65 @@ def test_the_preemptor_is_read_from_the_text_where_the_event_does_not_refer_to_i
     assert (by_uid.scheduling.preemptor.uid, by_uid.scheduling.preemptor.name) == ("1-2-3", None)
 
 
-def test_the_investigator_holds_nothing_of_pods_that_are_long_gone():
+def test_pods_that_come_and_go_leave_nothing_behind():
     inquiry = Inquiry()
-    for number in range(20):
-        item = pod(f"p{number}", containerStatuses=killed() if number % 2 else [])
-        inquiry.add(
-            item, event("Pulled", name=f"p{number}"), sample(0, used=MI, uid=f"uid-p{number}"), seen(item, 5, "DELETED")
-        )
-    inquiry.add(Tick(at(0) + timedelta(hours=1) + LINGER))
-    investigator = inquiry.investigator
-    investigator.forget()
-    held = {name: value for name, value in vars(investigator).items() if isinstance(value, dict) and value}
-    assert (held, investigator.picture.pods, investigator.picture.series.of("node-1", "uid-p1")) == ({}, {}, {})
+
+    def size_after_an_hour(hour):
+        start = hour * 7200
+        for number in range(20):
+            name = f"p{hour}-{number}"
+            owner = {"ownerReferences": [{"kind": "StatefulSet", "name": "db", "uid": name}]}
+            item = pod(name, metadata=owner, containerStatuses=killed(start) if number % 2 else [])
+            news = event("Evicted" if number % 3 else "Pulled", LOW_ON_MEMORY, start, name=name)
+            inquiry.add(
+                seen(item, start),
+                seen(news, start),
+                sample(start, used=MI, uid=f"uid-{name}"),
+                seen(item, start + 5, "DELETED"),
+            )
+        for later in (2000, 7000):
+            inquiry.add(Tick(at(start + later))).investigator.forget()
+        return reachable(inquiry.investigator)
+
+    assert size_after_an_hour(1) == size_after_an_hour(2)
+
+
+def reachable(root):
+    """How many containers of Inquest's own data it holds. The two caches have bounds of their own."""
+    found, pending = set(), [root]
+    while pending:
+        item = pending.pop()
+        is_ours = type(item).__module__.startswith("collector") and not isinstance(item, Redactor | SharedParts)
+        if id(item) not in found and (is_ours or isinstance(item, dict | list | set | tuple)):
+            found.add(id(item))
+            pending += [*item.values()] if isinstance(item, dict) else gc.get_referents(item)
+    return len(found)
+
+
+STOPPED = killed(-200, reason="Error", code=1, restarted=False)
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause", "policy", "containers"),
+    [
+        ("DeletionByPodGC", "node_lost", "Always", [{"name": "main", "state": {"running": {}}}]),
+        ("DeletionByPodGC", "node_lost", "Never", [{"name": "main", "state": {"running": {}}}]),
+        ("DeletionByPodGC", "node_lost", "Never", []),
+        ("EvictionByEvictionAPI", "api_eviction", "Always", STOPPED),
+        ("EvictionByEvictionAPI", "api_eviction", "OnFailure", STOPPED),
+    ],
+)
+def test_a_pod_that_its_removal_made_fail_had_not_finished_before(reason, cause, policy, containers):
+    item = targeted(reason, phase="Failed", spec={"restartPolicy": policy}, containerStatuses=containers)
+    item["status"]["conditions"].append(condition("Ready", "False", -500))
+    assert Inquiry(item).causes == [cause]
+
+
+def test_a_scale_down_that_failed_is_no_incident():
+    announced = event("ScaleDown", "deleting pod for node scale down", by="cluster-autoscaler")
+    assert (
+        Inquiry(
+            pod(), announced, event("ScaleDownFailed", "failed to delete pod", 120, by="cluster-autoscaler")
+        ).standing
+        == []
+    )

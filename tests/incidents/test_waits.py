@@ -55,6 +55,12 @@ NO_MEMORY = "0/4 nodes are available: 4 Insufficient memory."
             [(2, "Insufficient cpu"), (1, "MatchNodeSelector")],
             {"cpu": 2},
         ),
+        (
+            "0/3 nodes are available: 3 Insufficient cpu. PodGroup a/b gets rejected, preemption: none.",
+            3,
+            [(3, "Insufficient cpu")],
+            {"cpu": 3},
+        ),
         ("no nodes available to schedule pods", 0, [], {}),
         ("3 Insufficient cpu, says a scheduler of tomorrow", None, [], {}),
     ],

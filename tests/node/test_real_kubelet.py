@@ -25,7 +25,16 @@ def real_node(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "scenario",
-    [scenarios.oom_leak_restarts, scenarios.memory_eviction_of_a_bystander, scenarios.inode_eviction],
+    [
+        scenarios.oom_leak_restarts,
+        scenarios.oom_spike,
+        scenarios.memory_eviction_of_a_bystander,
+        scenarios.memory_backed_empty_dir,
+        scenarios.disk_eviction_cascade,
+        scenarios.disk_filled_outside_the_pods,
+        scenarios.inode_eviction,
+        scenarios.soft_threshold,
+    ],
     ids=lambda scenario: scenario.__name__,
 )
 def test_a_real_failure_gets_its_verdict_and_series_by_both_routes(real_node, serve, tmp_path, scenario):
@@ -55,4 +64,6 @@ def test_a_real_failure_gets_its_verdict_and_series_by_both_routes(real_node, se
 
 def has_its_aftermath(bundle):
     times = [at for signal in bundle["signals"] for at, _ in signal["points"]]
-    return bool(times) and min(times) < bundle["first_seen"] <= bundle["last_seen"] < max(times)
+    if bundle["category"] == "scheduler_rejection":
+        return bundle["resolved_at"]
+    return times and min(times) < bundle["first_seen"] <= bundle["last_seen"] < max(times)

@@ -64,6 +64,7 @@ FORMS = {
     "compact JSON": json.dumps(LIST),
     "a YAML List": YAML,
     "YAML documents": "---\n" + yaml.safe_dump_all([None, *OBJECTS]) + "---\n",
+    "appended YAML": "".join(map(yaml.safe_dump, OBJECTS)),
     "unquoted YAML": YAML.replace("'False'", "False").replace("Z'", "Z").replace("'2026", "2026"),
     "JSON documents": "".join(json.dumps(each, indent=1) for each in OBJECTS),
     "an array": json.dumps(OBJECTS),

@@ -12,7 +12,7 @@ from collector.sources.credentials import Credentials
 from collector.sources.kubelet import Kubelets, Route
 from collector.sources.sampler import Sampler
 from tests.support.lab import write_kubeconfig
-from tests.support.objects import MI, at, node, seen, summary
+from tests.support.objects import MI, at, killed, node, pod, seen, summary
 from tests.support.scripted import Collected, running, self_signed, serving, until
 
 
@@ -33,7 +33,7 @@ def tls(tmp_path):
 @pytest.fixture
 def sampling(tmp_path):
     @asynccontextmanager
-    async def start(*nodes, route=None, verify=False, may_proxy=False, concurrency=4):
+    async def start(*nodes, route=None, verify=False, may_proxy=False, **settings):
         intake = Collected()
         intake.api_paths = []
 
@@ -50,7 +50,11 @@ def sampling(tmp_path):
             async with aclosing(Credentials(str(path), None)) as credentials:
                 await credentials.headers()
                 async with aclosing(Kubelets(ApiServer(credentials), route, verify_tls=verify, timeout=1)) as kubelets:
-                    intake.sampler = Sampler(kubelets, intake, Sampling(interval_seconds=0.05, concurrency=concurrency))
+                    intake.sampler = Sampler(
+                        kubelets,
+                        intake,
+                        Sampling(**{"interval_seconds": 0.05, "calm_interval_seconds": 0.05, **settings}),
+                    )
                     for each in nodes:
                         intake.sampler.follow(seen(each))
                     async with running(intake.sampler.run()):
@@ -134,3 +138,21 @@ def test_absent_and_impossible_figures_are_left_out():
     stats = {"memory": {"availableBytes": 2**64 - 1}, "rlimit": {"maxpid": 9}, "fs": btrfs, "runtime": None}
     sample = Sampled.from_reply("n", json.dumps({"node": stats, "pods": None}).encode(), at(0)).sample
     assert sample.available == {"nodefs.available": (at(0).timestamp(), 0)}
+
+
+async def test_a_calm_node_is_left_alone_until_something_happens_on_it(sampling, tls):
+    async def short_of_memory(request):
+        return web.json_response(summary(0, available=120 * MI))
+
+    def count(name):
+        return sum(each.sample.node == name for each in intake.of(Sampled))
+
+    async with (
+        serving(healthy, tls) as calm,
+        serving(short_of_memory, tls) as risky,
+        sampling(node_at(calm), node_at(risky, "risky"), calm_interval_seconds=60) as intake,
+    ):
+        await until(lambda: count("risky") > 10 and count("node-1") >= 2)
+        assert count("node-1") == 2
+        intake.sampler.follow(seen(pod(containerStatuses=killed())))
+        await until(lambda: count("node-1") > 5)

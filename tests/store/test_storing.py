@@ -13,12 +13,19 @@ from collector.store.reader import Reader
 from collector.store.records import Batch, StoreError
 from collector.store.writer import Writer
 from tests.support import cases
-from tests.support.objects import MI, at, deleting, event, killed, pending, pod, sample, seen
+from tests.support.objects import MI, at, condition, deleting, event, killed, node, pending, pod, sample, seen
 
 
-async def load(store, observations):
+async def load(store, observations, cluster="test"):
     revisions = []
-    await replay(observations, Writer(store), cluster="test", redactor=Redactor(), on_stored=revisions.append)
+    await replay(
+        observations,
+        Writer(store),
+        cluster=cluster,
+        redactor=Redactor(),
+        on_stored=revisions.append,
+        unfinished=await Writer(store).unfinished(cluster),
+    )
     return revisions
 
 
@@ -33,10 +40,17 @@ def pipeline_on(ledger):
 async def test_what_is_stored_is_what_analysis_gives_and_importing_twice_adds_nothing(store):
     for case in cases.ALL:
         observations = case.observations()
-        expected = await analyze(observations, cluster="test", redactor=Redactor())
-        await load(store, observations)
+        expected = await analyze(observations, cluster=str(case), redactor=Redactor())
+        await load(store, observations, str(case))
         assert [await Reader(store).bundle(each.id) for each in expected] == expected, case
-        assert await load(store, observations) == [], case
+        assert await load(store, observations, str(case)) == [], case
+
+
+async def test_a_later_import_ends_what_an_earlier_one_left_open(store):
+    evicted = event("Evicted", "The node was low on resource: memory. ", name="other")
+    await load(store, map(seen, (pending("full"), evicted, node(condition("MemoryPressure", "True")))))
+    await load(store, [seen(pod(), 50), seen(node(condition("MemoryPressure", "False", 50)), 50)])
+    assert [each.resolved_at for each in await stored(store)] == [at(50), at(50)]
 
 
 async def test_a_later_import_adds_to_the_evidence_and_an_older_one_takes_nothing_away(store):
@@ -117,7 +131,9 @@ async def test_a_batch_that_fails_leaves_neither_incidents_nor_cursor(store):
     investigator = pipeline_on(NoStore()).investigator
     investigator.observe(seen(pod(containerStatuses=killed())))
     with pytest.raises(StoreError):
-        await Writer(store).commit(Batch("test", [investigator.settle("uid-api")], cursors={"pods": Cursor("9", None)}))
+        await Writer(store).commit(
+            Batch("test", [investigator.settle("uid-api")], cursors={"pods": Cursor("9", None, None)})
+        )
     assert await stored(store) == []
 
 
@@ -131,11 +147,11 @@ async def test_a_restart_gets_back_its_cursors_open_incidents_series_and_gaps(st
         gap,
     ):
         before.observe(each)
-    before.advance("pods", Cursor("7", at(0)))
+    before.advance("pods", Cursor("7", at(0), at(0)))
     await before.flush()
 
-    checkpoint = await Writer(store).checkpoint("test", samples_since=at(0) - timedelta(minutes=15))
-    assert checkpoint.cursors == {"pods": Cursor("7", at(0))}
+    checkpoint = await Writer(store).checkpoint("test", since=at(0) - timedelta(minutes=15))
+    assert checkpoint.cursors == {"pods": Cursor("7", at(0), at(0))}
     after = pipeline_on(Writer(store))
     after.resume(checkpoint, at(10))
     after.observe(seen(pod(containerStatuses=killed(5)), 10))
@@ -165,13 +181,18 @@ async def test_a_cursor_is_never_stored_ahead_of_the_incidents_before_it():
     def fail_one():
         version = next(versions)
         pipeline.observe(seen(pod(f"p{version}", containerStatuses=killed())))
-        pipeline.advance("pods", Cursor(str(version), at(0)))
+        pipeline.advance("pods", Cursor(str(version), at(0), at(0)))
 
     for _ in range(120):
         fail_one()
     spy.during_commit = fail_one
     await pipeline.flush()
-    assert [batch.cursors for batch in spy.batches] == [{}, {}, {"pods": Cursor("120", at(0))}]
+    *earlier, last = spy.batches
+    assert (len(earlier) > 1, any(batch.cursors for batch in earlier), last.cursors["pods"].version) == (
+        True,
+        False,
+        "120",
+    )
     assert sum(len(batch.outcomes) for batch in spy.batches) == 120
 
 
@@ -181,10 +202,10 @@ async def test_healthy_pods_cause_no_write_but_the_cursor():
     for version in range(50):
         pipeline.observe(seen(pod(f"p{version % 5}"), version))
         pipeline.observe(seen(event("Pulled", name=f"p{version % 5}"), version))
-        pipeline.advance("pods", Cursor(str(version), at(0)))
+        pipeline.advance("pods", Cursor(str(version), at(0), at(0)))
     await pipeline.flush()
     await pipeline.flush()
-    assert spy.batches == [Batch("test", cursors={"pods": Cursor("49", at(0))})]
+    assert spy.batches == [Batch("test", cursors={"pods": Cursor("49", at(0), at(0))})]
 
 
 async def test_a_fault_in_one_investigation_is_a_gap_and_spares_the_others(monkeypatch):

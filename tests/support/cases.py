@@ -56,6 +56,12 @@ _FACTS = {
     "preemptor": lambda bundle: _name(bundle["scheduling"]["preemptor"]),
     "threshold": lambda bundle: bundle["eviction"]["threshold"],
     "available": lambda bundle: bundle["eviction"]["available"],
+    "signal": lambda bundle: bundle["eviction"]["signal"],
+    "threshold_kind": lambda bundle: bundle["eviction"]["threshold_kind"],
+    "first_ranked": lambda bundle: _name(bundle["eviction"]["ranking"][0]),
+    "top_consumer": lambda bundle: _name((bundle["eviction"] or bundle["oom"])["top_consumer"]),
+    "outside_pods": lambda bundle: (bundle["eviction"] or bundle["oom"])["outside_pods"] is not None,
+    "pattern": lambda bundle: bundle["oom"]["pattern"],
 }
 
 
@@ -68,6 +74,10 @@ def assert_as_expected(bundles, expected, *, sampled):
     for key, want in wanted.items():
         bundle, names = found[key], _FACTS.keys() & want.keys()
         assert {name: _FACTS[name](bundle) for name in names} == {name: want[name] for name in names}
+        if "caused_by" in want:
+            assert [_name(each["pod"]) for each in bundles if each["id"] == bundle["caused_by"]] == [want["caused_by"]]
+        assert want.get("advice", "") in " ".join(bundle["next_steps"])
+        assert want.get("last_words", "") in "".join(log["text"] for log in bundle["evidence"]["logs"])
         if sampled and bundle["category"] in ("node_pressure_eviction", "container_oom"):
             curves = {signal["name"] for signal in bundle["signals"] if len(signal["points"]) >= 2}
             assert curves >= {"memory.available", "nodefs.available", "nodefs.inodesFree", "pid.available"}

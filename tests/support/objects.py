@@ -133,7 +133,12 @@ class Inquiry:
 
     def settle(self):
         self.investigator.review()
-        for key in self.investigator.take_changed():
+        changed = {}
+        while keys := self.investigator.take_changed():
+            changed |= dict.fromkeys(keys)
+            for key in keys:
+                self.investigator.relate(key)
+        for key in changed:
             self.revisions += self.investigator.settle(key).revisions
 
     @property

@@ -134,6 +134,7 @@ async def until(holds, seconds=20):
 def self_signed(folder):
     key, certificate = folder / "tls.key", folder / "tls.crt"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=kubelet -days 1"
+    request += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)

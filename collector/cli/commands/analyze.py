@@ -1,10 +1,11 @@
 import asyncio
 from pathlib import Path
+from typing import Any
 
 import click
 
 from collector import replay
-from collector.cli import detail, documents, listing, options, reading
+from collector.cli import detail, documents, listing, options, prometheus, reading
 from collector.config import Config
 from collector.incidents.bundle import Bundle
 
@@ -16,14 +17,22 @@ _SHOWN_IN_FULL = 5
 @options.output("text", "table", "wide", *documents.FORMATS)
 @options.cluster(options.DEFAULT_CLUSTER, "The name that incidents are filed under.")
 @options.config
-def command(paths: tuple[Path, ...], output: str, cluster: str, config: Config) -> None:
+@prometheus.flags
+def command(paths: tuple[Path, ...], output: str, cluster: str, config: Config, **second_source: Any) -> None:
     """Investigate recordings or kubectl dumps, and print the incidents. Nothing is stored.
 
     \b
     A PATH is a file, a folder or - for standard input, gzipped or not:
       kubectl get pods,events,nodes -A -o json | inquest analyze -
     """
-    bundles = asyncio.run(replay.analyze(reading.read(paths), cluster=cluster, redactor=config.redactor()))
+
+    async def analyze() -> list[Bundle]:
+        async with prometheus.Flags(**second_source).backfill(config) as backfill:
+            return await replay.analyze(
+                reading.read(paths), cluster=cluster, redactor=config.redactor(), backfill=backfill
+            )
+
+    bundles = asyncio.run(analyze())
     if output in documents.FORMATS:
         export = documents.ExportWriter(output)
         for bundle in bundles:
@@ -41,7 +50,7 @@ def _print_in_full(bundles: list[Bundle]) -> None:
     if len(bundles) > 1:
         listing.print_table(bundles, wide=False)
     for bundle in bundles[:_SHOWN_IN_FULL]:
-        click.echo("\n".join((*(("", "-" * 60) if len(bundles) > 1 else ()), *detail.render(bundle))))
+        click.echo("\n".join((*(("", "-" * 60) if len(bundles) > 1 else ()), *detail.render(bundle, bundles))))
     if len(bundles) > _SHOWN_IN_FULL:
         click.echo(
             f"\nThe newest {_SHOWN_IN_FULL} are shown in full. For the rest use -o wide, -o json or `inquest import`.",

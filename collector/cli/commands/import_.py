@@ -2,11 +2,12 @@ import asyncio
 from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import click
 
 from collector import wording
-from collector.cli import options, reading
+from collector.cli import options, prometheus, reading
 from collector.config import Config
 from collector.incidents.bundle import Bundle
 from collector.observations import Observation
@@ -20,7 +21,8 @@ from collector.store.writer import Writer
 @options.database
 @options.cluster(options.DEFAULT_CLUSTER, "The name that incidents are filed under.")
 @options.config
-def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config) -> None:
+@prometheus.flags
+def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config, **second_source: Any) -> None:
     """Investigate recordings or kubectl dumps, and store the incidents. Importing twice adds nothing.
 
     A PATH is a file, a folder or - for standard input, gzipped or not.
@@ -28,16 +30,28 @@ def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config
     observations = reading.read(paths)
     # A file that is no Kubernetes data is refused before a database is made for it.
     first = list(islice(observations, 1))
-    asyncio.run(_import(chain(first, observations), database, cluster, config))
+    asyncio.run(_import(chain(first, observations), database, cluster, config, prometheus.Flags(**second_source)))
 
 
-async def _import(observations: Iterable[Observation], location: str, cluster: str, config: Config) -> None:
+async def _import(
+    observations: Iterable[Observation], location: str, cluster: str, config: Config, second_source: prometheus.Flags
+) -> None:
     is_new: dict[str, bool] = {}
 
     def note(bundle: Bundle) -> None:
         is_new.setdefault(bundle.id, bundle.revision == 1)
 
-    async with open_for_writing(location) as database:
-        await replay(observations, Writer(database), cluster=cluster, redactor=config.redactor(), on_stored=note)
+    async with second_source.backfill(config) as backfill, open_for_writing(location) as database:
+        writer = Writer(database)
+        unfinished = await writer.unfinished(cluster)
+        await replay(
+            observations,
+            writer,
+            cluster=cluster,
+            redactor=config.redactor(),
+            on_stored=note,
+            unfinished=unfinished,
+            backfill=backfill,
+        )
     added = sum(is_new.values())
     click.echo(f"{wording.plural(added, 'incident')} added and {len(is_new) - added:,} revised in {database.name}")

@@ -41,7 +41,7 @@ def command(path: Path, duration: timedelta | None, config: Config, **access: An
     A FILE that ends in .gz is compressed. With none, the recording goes to standard output.
     """
     terminal.start_logging(timed=True)
-    asyncio.run(_record(Access(sampling=config.sampling, **access), path, duration, config))
+    asyncio.run(_record(Access(config=config, **access), path, duration, config))
 
 
 async def _record(access: Access, path: Path, duration: timedelta | None, config: Config) -> None:

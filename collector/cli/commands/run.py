@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from collector import daemon
-from collector.cli import options, terminal
+from collector.cli import options, prometheus, terminal
 from collector.config import Config
 from collector.sources.live import Access
 from collector.stopping import stop_signal
@@ -18,19 +18,18 @@ from collector.web.server import Listener
 @options.database
 @options.listen
 @options.config
-def command(cluster: str | None, database: str, listen: str, config: Config, **access: Any) -> None:
+@prometheus.flags
+def command(cluster: str | None, database: str, listen: str, config: Config, **flags: Any) -> None:
     """Watch a cluster, and store and serve its incidents, until SIGTERM or Ctrl-C."""
     terminal.start_logging(timed=True)
+    second_source = prometheus.Flags(**{name: flags.pop(name) for name in list(flags) if name.startswith("prometheus")})
 
     async def run(listener: Listener) -> None:
-        await daemon.run(
-            Access(sampling=config.sampling, **access),
-            database=database,
-            cluster=cluster,
-            listener=listener,
-            redactor=config.redactor(),
-            stop=stop_signal(),
-        )
+        async with second_source.backfill(config) as backfill:
+            access = Access(config=config, **flags)
+            await daemon.run(
+                access, database=database, cluster=cluster, listener=listener, backfill=backfill, stop=stop_signal()
+            )
 
     with closing(Listener(listen)) as listener:
         asyncio.run(run(listener))

@@ -14,6 +14,10 @@ from collector.incidents.evidence.kills import KillLog, Termination
 from collector.incidents.finding import QUIET_PERIOD, Finding, Verdict
 from collector.incidents.messages import kubelet
 from collector.incidents.rules import container_oom, other_disruption, whose_memory
+from collector.incidents.rules.container_oom import Kills
+from collector.kube.meta import earliest
+from collector.observations import Gap
+from collector.signals.census import Measure
 
 SANDBOX = ""
 # The kubelet reports a removal only once the containers have stopped, and the API server moves
@@ -35,46 +39,77 @@ def turning_points(dossier: Dossier) -> Iterator[datetime]:
         yield from (kill.at for kill in (log.kept[0], log.kept[-1], log.latest_oom) if kill)
 
 
+def shortages(dossier: Dossier) -> Iterator[tuple[str, Measure, datetime]]:
+    for kills, _, _ in _judged(dossier):
+        if kills.verdict.cause in (Cause.NODE_MEMORY, Cause.UNDETERMINED):
+            yield _episode(kills), Measure.MEMORY, kills.decisive.at
+
+
 def findings(dossier: Dossier) -> Iterator[Finding]:
-    removed = removal.find(dossier)
-    for container, log in sorted(_logs(dossier).items()):
+    for kills, first_seen, last_seen in _judged(dossier):
+        if kills.verdict.cause.category is Category.CONTAINER_OOM:
+            explanation = container_oom.explain(dossier, kills, dossier.censuses.get(_episode(kills)))
+        else:
+            explanation = other_disruption.explain_kill(dossier, kills.container, kills.verdict, kills.occurrences)
+        if len(causes := Counter(each.cause for _, each in kills.detailed)) > 1:
+            tally = wording.listing([f"{count} {cause}" for cause, count in causes.most_common()])
+            explanation.reasoning.append(
+                f"Its kills differ: {tally}. The verdict is that of {wording.timestamp(kills.decisive.at)}."
+            )
+        if earlier := kills.earlier_restarts:
+            reason = (
+                f"The container had restarted {wording.plural(earlier, 'more time')} before it was first seen, "
+                "for causes not known."
+            )
+            began = min(filter(None, (dossier.began_at, first_seen)))
+            explanation.gaps.append(
+                Gap(source="restarts", node=dossier.node, start=began, end=first_seen, reason=reason)
+            )
+        if missed := kills.missed_restarts:
+            reason = (
+                f"{wording.plural(missed, 'more restart')} fell between two status updates, so the cause was not seen."
+            )
+            explanation.gaps.append(
+                Gap(source="restarts", node=dossier.node, start=first_seen, end=last_seen, reason=reason)
+            )
+        expires_at, gone_at = last_seen + QUIET_PERIOD, dossier.gone_at
+        yield Finding(
+            episode=_episode(kills),
+            verdict=kills.verdict,
+            explanation=explanation,
+            first_seen=first_seen,
+            last_seen=last_seen,
+            resolved_at=min(max(gone_at, last_seen), expires_at) if gone_at else None,
+            expires_at=expires_at,
+            occurrences=kills.occurrences,
+            node=dossier.node,
+            container=kills.container,
+            timeline=[_entry(kills.container, kill, verdict) for kill, verdict in kills.detailed],
+        )
+
+
+def _episode(kills: Kills) -> str:
+    return f"kills/{kills.container or SANDBOX}"
+
+
+def _judged(dossier: Dossier) -> Iterator[tuple[Kills, datetime, datetime]]:
+    """Each container's own kills, with the times of the first and the last."""
+    logs = _logs(dossier)
+    removed = removal.find(dossier) if logs else None
+    for container, log in sorted(logs.items()):
         own = [
-            kill for kill in _detailed(log) if not _is_part_of_the_end(dossier, kill, removed.at if removed else None)
+            kill for kill in _detailed(log) if not _is_a_stop(dossier, container, kill, removed.at if removed else None)
         ]
-        if own:
-            yield _finding(dossier, container or None, log, [(kill, _judge(dossier, container, kill)) for kill in own])
-
-
-def _finding(
-    dossier: Dossier, container: str | None, log: KillLog, judged: list[tuple[Termination, Verdict]]
-) -> Finding:
-    detailed = [(kill, verdict) for kill, verdict in judged if kill in log.kept]
-    occurrences = max(len(detailed) + log.omitted, _start_failures(dossier, container or SANDBOX))
-    kill, verdict = max(judged, key=lambda pair: (_weight(pair[1].cause), pair[0].at, pair[0].instance))
-    if verdict.cause.category is Category.CONTAINER_OOM:
-        explanation = container_oom.explain(dossier, container, kill, verdict, detailed, occurrences)
-    else:
-        explanation = other_disruption.explain_kill(dossier, container, verdict, occurrences)
-    if len(causes := Counter(each.cause for _, each in detailed)) > 1:
-        tally = wording.listing([f"{count} {cause}" for cause, count in causes.most_common()])
-        explanation.reasoning.append(f"Its kills differ: {tally}. The verdict is that of {wording.timestamp(kill.at)}.")
-
-    last_seen = judged[-1][0].at
-    expires_at = last_seen + QUIET_PERIOD
-    gone_at = dossier.gone_at
-    return Finding(
-        episode=f"kills/{container or SANDBOX}",
-        verdict=verdict,
-        explanation=explanation,
-        first_seen=judged[0][0].at,
-        last_seen=last_seen,
-        resolved_at=min(max(gone_at, last_seen), expires_at) if gone_at else None,
-        expires_at=expires_at,
-        occurrences=occurrences,
-        node=dossier.node,
-        container=container,
-        timeline=[_entry(container, kill, verdict) for kill, verdict in detailed],
-    )
+        if not own:
+            continue
+        judged = [(kill, _judge(dossier, container, kill)) for kill in own]
+        detailed = [(kill, verdict) for kill, verdict in judged if kill in log.kept]
+        decisive, verdict = max(judged, key=lambda pair: (_weight(pair[1].cause), pair[0].at, pair[0].instance))
+        occurrences = max(len(detailed) + log.omitted, _start_failures(dossier, container))
+        restarts = (dossier.pod.restarts or {}).get(container) if dossier.pod else None
+        missed = restarts.missed(until=own[-1].instance) if restarts else 0
+        earlier = min(restarts.watched_from, own[0].instance) if restarts and not decisive.at_start else 0
+        yield Kills(container or None, decisive, verdict, detailed, occurrences, missed, earlier), own[0].at, own[-1].at
 
 
 def _judge(dossier: Dossier, container: str, kill: Termination) -> Verdict:
@@ -93,12 +128,19 @@ def _weight(cause: Cause) -> int:
     return 2 if cause.category is Category.CONTAINER_OOM else int(cause is Cause.PROBE_KILL)
 
 
-def _is_part_of_the_end(dossier: Dossier, kill: Termination, removed_at: datetime | None) -> bool:
-    """A container that outstays its grace period gets SIGKILL too."""
-    if kill.reported_oom or kill.restarted:
+def _is_a_stop(dossier: Dossier, container: str, kill: Termination, removed_at: datetime | None) -> bool:
+    """Whatever the kubelet stops a container for, one that outstays its grace period gets SIGKILL."""
+    if kill.reported_oom:
         return False
+    if kill.outlived_its_pod or other_disruption.was_restarted_on_purpose(dossier, container, kill):
+        return True
     deleting_since = dossier.pod.deleting_since if dossier.pod and not kill.before_deletion else None
-    return any(kill.at >= since - _LATE_NOTICE for since in (removed_at, deleting_since) if since)
+    deadlines = (notice.at for notice in dossier.notices if notice.reason == "DeadlineExceeded")
+    deadline_at = earliest(
+        (*deadlines, *(event.first for event in dossier.events if event.reason == "DeadlineExceeded"))
+    )
+    ends = filter(None, (removed_at, deleting_since, deadline_at))
+    return not kill.restarted and any(kill.at >= since - _LATE_NOTICE for since in ends)
 
 
 def _detailed(log: KillLog) -> list[Termination]:

@@ -9,11 +9,12 @@ from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.evidence.events import EventRecord
 from collector.incidents.evidence.notices import Notice
 from collector.incidents.finding import QUIET_PERIOD, Finding
-from collector.incidents.rules import node_pressure_eviction, other_disruption, scheduler_rejection
+from collector.incidents.rules import node_pressure_eviction, other_disruption, removals, scheduler_rejection
 from collector.incidents.rules.removals import Removal, cause_of
 from collector.kube.meta import earliest
+from collector.signals.census import Measure
 
-EPISODE = "removal"
+EPISODE = removals.EPISODE
 _EXPLAIN = {
     Category.SCHEDULER_REJECTION: scheduler_rejection.explain_preemption,
     Category.NODE_PRESSURE_EVICTION: node_pressure_eviction.explain,
@@ -37,6 +38,13 @@ def find(dossier: Dossier) -> Removal | None:
             by_cause.setdefault(cause, []).append(notice)
     removals = [Removal.of(cause, notices) for cause, notices in by_cause.items()]
     return min(removals, key=lambda each: (each.cause is Cause.UNEXPLAINED_EVICTION, each.at, each.cause), default=None)
+
+
+def shortages(dossier: Dossier) -> Iterator[tuple[str, Measure, datetime]]:
+    if removal := find(dossier):
+        cause = node_pressure_eviction.identify_unexplained(dossier, removal).cause
+        if shortage := node_pressure_eviction.SHORTAGES.get(cause):
+            yield EPISODE, shortage.measure, removal.at
 
 
 def findings(dossier: Dossier) -> Iterator[Finding]:
@@ -68,9 +76,8 @@ def _took_effect(dossier: Dossier, notice: Notice, cause: Cause) -> bool:
         return notice.origin == "status"
     if pod and pod.reprieved_at and pod.reprieved_at >= notice.at and notice.origin != "status":
         return False
-    if notice.origin == "event" and cause is Cause.TAINT_EVICTION and not (pod and pod.deleting_since):
-        cancellations = (event for event in dossier.events if event.text.startswith("Cancelling deletion"))
-        return not any(event.last >= notice.last_seen for event in cancellations)
+    if notice.origin == "event" and cause in _FROM_OUTSIDE and not (pod and pod.deleting_since):
+        return not any(removals.calls_off(event) and event.last >= notice.last_seen for event in dossier.events)
     return True
 
 

@@ -20,15 +20,19 @@ def is_opened_by(event: EventRecord) -> bool:
     return event.subject.kind == "Pod" and event.reason in _REASONS and scheduler.is_rejection(event.text)
 
 
-def findings(dossier: Dossier) -> Iterator[Finding]:
+def rejections(dossier: Dossier) -> list[Notice]:
     conditions = [notice for notice in dossier.notices if notice.origin == "PodScheduled"]
-    rejections = conditions + [Notice.of_event(event) for event in dossier.events if is_opened_by(event)]
-    if not rejections:
+    return conditions + [Notice.of_event(event) for event in dossier.events if is_opened_by(event)]
+
+
+def findings(dossier: Dossier) -> Iterator[Finding]:
+    if not (notices := rejections(dossier)):
         return
-    first_seen = min(notice.at for notice in rejections)
+    conditions = [notice for notice in notices if notice.origin == "PodScheduled"]
+    first_seen = min(notice.at for notice in notices)
     # The condition's first text dates from its transition; only a later text is dated by when it was seen.
     rewordings = sorted(conditions, key=lambda notice: notice.first_seen)[1:]
-    reported = (notice.last_seen if notice.origin == "event" else notice.at for notice in rejections)
+    reported = (notice.last_seen if notice.origin == "event" else notice.at for notice in notices)
     last_seen = max((*reported, *(notice.first_seen for notice in rewordings)))
 
     pod = dossier.pod
@@ -40,7 +44,7 @@ def findings(dossier: Dossier) -> Iterator[Finding]:
 
     verdict, explanation = scheduler_rejection.explain_wait(
         dossier,
-        _authoritative(rejections),
+        _authoritative(notices),
         waited=resolved_at - first_seen if resolved_at else None,
         bound=bound_at is not None,
     )

@@ -12,6 +12,7 @@ from collector.incidents.causes import Cause
 from collector.incidents.evidence import kills, notices
 from collector.incidents.evidence.events import EventRecord, merge_events
 from collector.incidents.evidence.kills import KillLog
+from collector.incidents.evidence.links import Links
 from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.evidence.notices import Notice, merge_notices
 from collector.incidents.evidence.pods import PodRecord
@@ -19,9 +20,13 @@ from collector.incidents.redaction import Redactor
 from collector.kube.meta import ObjectReference, earliest
 from collector.kube.pod import Pod
 from collector.observations import Change, Gap
+from collector.signals.census import Census
 from collector.signals.sample import Point
+from collector.signals.series import filling
 
-_NAMES_THE_NODE = re.compile(r"^(?:Successfully assigned \S+ to|Preempted by .+ on node|pod evicted from) ([\w.-]*\w)")
+_NAMES_THE_NODE = re.compile(
+    r"^(?:Successfully assigned \S+ to|Preempted by .+ on node|pod evict(?:ed|ion) from) ([\w.-]*\w)"
+)
 _MAX_LOGS = 4
 _MAX_GAPS = 20
 
@@ -37,6 +42,14 @@ class Snapshot(msgspec.Struct, order=True):
 class SeenLog(msgspec.Struct):
     at: datetime
     log: Log
+    missing: str = ""  # Why it has no text.
+
+
+class NodeClock(msgspec.Struct, frozen=True):
+    """In seconds, and zero unless it is far off."""
+
+    behind: int = 0
+    shift: int = 0  # Added to the times of samples, where the failure was stamped by a clock that is right.
 
 
 class Life(msgspec.Struct, array_like=True):
@@ -73,6 +86,10 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
     workload_confirmed: bool = False  # Read from the owner itself, not deduced from the pod.
     node_history: NodeHistory = msgspec.field(default_factory=NodeHistory)
     series: dict[str, list[Point]] = {}
+    backfill: dict[str, list[Point]] = {}  # The same series from Prometheus.
+    clock: NodeClock = NodeClock()
+    censuses: dict[str, Census] = {}  # By episode.
+    links: Links = msgspec.field(default_factory=Links)
     gaps: list[Gap] = []
     missing_since: datetime | None = None  # A list did not hold the pod, though its deletion was not seen.
     as_of: datetime | None = None
@@ -109,8 +126,12 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
         if other.own_events:
             self.own_events = merge_events(self.own_events, other.own_events)
         if other.logs:
-            by_log = {seen.log: seen for seen in sorted((*self.logs, *other.logs), key=_by_time, reverse=True)}
-            self.logs = sorted(by_log.values(), key=_by_time)[-_MAX_LOGS:]
+            # Of the attempts at one run's log, the first that got it wins.
+            attempts = sorted(
+                (*self.logs, *other.logs), key=lambda seen: (bool(seen.missing), _by_time(seen)), reverse=True
+            )
+            by_run = {(seen.log.container, seen.log.container_id): seen for seen in attempts}
+            self.logs = sorted(by_run.values(), key=_by_time)[-_MAX_LOGS:]
 
     def recall(self, stored: "Dossier") -> None:
         """Takes in what an earlier run stored. Nothing has been copied in or published by this one yet."""
@@ -119,6 +140,12 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.workload, self.workload_confirmed = stored.workload, stored.workload_confirmed
         self.node_history, self.series, self.gaps = stored.node_history, stored.series, stored.gaps
         self.missing_since, self.as_of = stored.missing_since, stored.as_of
+        self.backfill, self.clock, self.censuses, self.links = (
+            stored.backfill,
+            stored.clock,
+            stored.censuses,
+            stored.links,
+        )
         self.published = stored.published
 
     def note_gaps(self, gaps: Iterable[Gap]) -> None:
@@ -172,6 +199,15 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
         if self.pod:
             return self.pod.created_at or self.pod.at
         return earliest(event.first for event in self.own_events)
+
+    def curve(self, name: str) -> list[Point]:
+        """The kubelet's samples, with Prometheus' where there are none."""
+        own = self.series.get(name, [])
+        return sorted((*own, *filling(own, self.backfill[name]))) if name in self.backfill else own
+
+    @property
+    def curves(self) -> dict[str, list[Point]]:
+        return {name: self.curve(name) for name in sorted({*self.series, *self.backfill})}
 
     def has_reached(self, at: datetime) -> bool:
         return self.as_of is not None and self.as_of >= at

@@ -30,6 +30,7 @@ class EventRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     reason: str
     message: str
     times: tuple[datetime, ...]
+    seen_at: datetime
     count: int = 1
     reporter: str = ""
     host: str = ""
@@ -50,6 +51,7 @@ class EventRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             reason=sys.intern(event.reason),
             message=clipped(redactor.text(event.text), _MAX_MESSAGE),
             times=tuple(sorted({event.first_time() or at, event.latest_time() or at})),
+            seen_at=at,
             count=max(1, min(event.occurrences, 2**31)),
             reporter=sys.intern(event.reporter),
             host=sys.intern(event.host),
@@ -86,7 +88,9 @@ class EventRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     def merged(self, other: "EventRecord") -> "EventRecord":
         times = ends(sorted({*self.times, *other.times}), first=3, last=_LATEST)
         newer = max(self, other, key=lambda each: (each.last, each.count, each.host, each.reporter))
-        return msgspec.structs.replace(newer, times=tuple(times), count=max(self.count, other.count))
+        return msgspec.structs.replace(
+            newer, times=tuple(times), count=max(self.count, other.count), seen_at=min(self.seen_at, other.seen_at)
+        )
 
     def manifest(self) -> dict[str, Any]:
         """As a core/v1 Event, whichever API it came from."""

@@ -30,11 +30,17 @@ class Termination(msgspec.Struct, kw_only=True, omit_defaults=True):
     timed: bool = True  # False where `at` is only when it was noticed.
     at_start: bool = False  # The runtime said that it ran out of memory while starting the container.
     restarted: bool = False
+    outlived_its_pod: bool = False  # A sidecar that was stopped because the pod's work was done.
     before_deletion: bool = False  # Seen on the pod while nobody had asked to delete it.
 
     @property
     def reported_oom(self) -> bool:
         return self.reason == "OOMKilled" or self.at_start
+
+    @property
+    def of_child(self) -> bool:
+        """The kernel killed another of the container's processes, and the main one ended by itself."""
+        return self.reason == "OOMKilled" and not self.at_start and self.exit_code not in (SIGKILL_EXIT_CODE, None)
 
     @property
     def identity(self) -> str:
@@ -47,6 +53,7 @@ class Termination(msgspec.Struct, kw_only=True, omit_defaults=True):
             first,
             reason="OOMKilled" if "OOMKilled" in (self.reason, other.reason) else first.reason,
             at_start=self.at_start or other.at_start,
+            outlived_its_pod=self.outlived_its_pod or other.outlived_its_pod,
             restarted=self.restarted or other.restarted,
             before_deletion=self.before_deletion or other.before_deletion,
         )
@@ -114,12 +121,13 @@ def terminations(pod: Pod, status: ContainerStatus, at: datetime) -> Iterator[Te
     )
     current, previous, waiting = status.state.terminated, status.last_state.terminated, status.state.waiting
     if current and _is_kill(current):
-        yield _ended(common, current)
+        kill = _ended(common, current)
+        yield msgspec.structs.replace(
+            kill, outlived_its_pod=bool(container and container.is_sidecar and _was_done(pod, kill.at))
+        )
     if previous and _is_kill(previous):
-        # The count rises when the replacement is created, which has not happened while the container waits.
-        instance = status.restart_count if waiting else max(0, status.restart_count - 1)
         restarted = status.state.running is not None
-        yield msgspec.structs.replace(_ended(common, previous), instance=instance, restarted=restarted)
+        yield msgspec.structs.replace(_ended(common, previous), instance=status.last_instance, restarted=restarted)
     elif waiting and kubelet.is_start_oom(waiting.message):
         yield msgspec.structs.replace(common, reason=waiting.reason, at_start=True)
 
@@ -128,6 +136,13 @@ def _is_kill(ended: Terminated | None) -> bool:
     if ended is None or ended.reason in _INVENTED_REASONS:
         return False
     return ended.reason == "OOMKilled" or ended.exit_code == SIGKILL_EXIT_CODE or kubelet.is_start_oom(ended.message)
+
+
+def _was_done(pod: Pod, at: datetime) -> bool:
+    ends = [each.state.terminated for each in pod.status.container_statuses]
+    return pod.status.phase == "Failed" or (
+        bool(ends) and all(each and (moment(each.finished_at) or at) <= at for each in ends)
+    )
 
 
 def _ended(common: Termination, ended: Terminated) -> Termination:

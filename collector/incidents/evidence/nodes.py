@@ -7,9 +7,13 @@ from itertools import groupby
 
 import msgspec
 
+from collector.incidents.evidence import dated
+from collector.incidents.evidence.dated import Dated
 from collector.incidents.evidence.events import EventRecord, merge_events
+from collector.kube.configz import KubeletConfig
 from collector.kube.meta import earliest, moment
 from collector.kube.node import Node
+from collector.signals.thresholds import Thresholds
 
 PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 # The kubelet reports its status every 10 s, so a condition can turn after the eviction that it caused.
@@ -22,7 +26,6 @@ _TRANSITION_EVENTS = {
     "NodeHasInsufficientPID": ("PIDPressure", "True"),
     "NodeHasSufficientPID": ("PIDPressure", "False"),
 }
-_MAX_STATES = 12
 _MAX_TRANSITIONS_OF_A_CONDITION = 100
 
 
@@ -32,13 +35,10 @@ class Transition(msgspec.Struct, frozen=True, order=True, array_like=True, gc=Fa
     status: str
 
 
-class NodeState(msgspec.Struct, gc=False):
-    since: datetime
-    node: Node
-
-
 class NodeHistory(msgspec.Struct, omit_defaults=True):
-    states: list[NodeState] = []
+    states: list[Dated[Node]] = []
+    configs: list[Dated[KubeletConfig]] = []
+    capacities: list[Dated[dict[str, int]]] = []
     transitions: list[Transition] = []
     events: list[EventRecord] = []
     gone_at: datetime | None = None
@@ -52,7 +52,7 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
         ]
         # Without its version, a heartbeat is no new state.
         state = msgspec.structs.replace(node, metadata=msgspec.structs.replace(node.metadata, resource_version=""))
-        return cls([NodeState(at, state)], sorted(transitions), gone_at=at if deleted else None)
+        return cls(states=[Dated(at, state)], transitions=sorted(transitions), gone_at=at if deleted else None)
 
     @classmethod
     def of_event(cls, event: EventRecord) -> "NodeHistory":
@@ -62,14 +62,11 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
         return cls(transitions=[Transition(condition, at, status) for at in event.times], events=[event])
 
     def merged(self, other: "NodeHistory") -> "NodeHistory":
-        states: dict[bytes, NodeState] = {}
-        for state in (*self.states, *other.states):
-            content = msgspec.msgpack.encode(state.node, order="sorted")
-            states[content] = min(states.get(content, state), state, key=lambda each: each.since)
-        ordered = [states[content] for content in sorted(states, key=lambda content: (states[content].since, content))]
         conditions = groupby(sorted({*self.transitions, *other.transitions}), key=lambda each: each.condition)
         return NodeHistory(
-            states=ordered[-_MAX_STATES:],
+            states=dated.merge(self.states, other.states),
+            configs=dated.merge(self.configs, other.configs),
+            capacities=dated.merge(self.capacities, other.capacities),
             transitions=[each for _, group in conditions for each in list(group)[-_MAX_TRANSITIONS_OF_A_CONDITION:]],
             events=merge_events(self.events, other.events),
             gone_at=max(filter(None, (self.gone_at, other.gone_at)), default=None),
@@ -77,7 +74,6 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
 
     def around(self, moments: Sequence[datetime], before: timedelta, after: timedelta) -> "NodeHistory":
         """The part that bears on failures at these moments."""
-        states = [self._state_at(at) for at in moments if self.states]
         transitions: set[Transition] = set()
         for _, group in groupby(self.transitions, key=lambda each: each.condition):
             turns = list(group)
@@ -89,8 +85,15 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
         events = [
             event for event in self.events if any(event.first - after <= at <= event.last + before for at in moments)
         ]
-        chosen = [state for state in self.states if any(state is each for each in states)]
-        return NodeHistory(chosen, sorted(transitions), events, self.gone_at)
+        reported = [at + REPORTING_LAG for at in moments]
+        return NodeHistory(
+            states=dated.in_force(self.states, reported),
+            configs=dated.in_force(self.configs, reported),
+            capacities=dated.in_force(self.capacities, reported),
+            transitions=sorted(transitions),
+            events=events,
+            gone_at=self.gone_at,
+        )
 
     def went_before(self, at: datetime) -> bool:
         """Whether it was deleted by then, and no node has taken its name since."""
@@ -99,11 +102,19 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
         )
 
     def node_at(self, at: datetime) -> Node | None:
-        return self._state_at(at).node if self.states else None
+        return dated.value_at(self.states, at + REPORTING_LAG)
+
+    def thresholds_at(self, at: datetime) -> Thresholds:
+        node, config = self.node_at(at), dated.value_at(self.configs, at + REPORTING_LAG)
+        capacity = dated.value_at(self.capacities, at + REPORTING_LAG) or {}
+        return Thresholds(config, capacity, windows=node is not None and node.is_windows)
 
     def status_at(self, condition: str, at: datetime) -> str | None:
         turns = [each.status for each in self.transitions if each.condition == condition and each.at <= at]
         return turns[-1] if turns else None
+
+    def is_under_pressure(self, at: datetime) -> bool:
+        return any(self.status_at(condition, at) == "True" for condition in PRESSURES)
 
     def had(self, condition: str, at: datetime) -> bool:
         return self.status_at(condition, at) == "True" or any(
@@ -119,7 +130,3 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
         ]
         gone_at = self.gone_at if self.gone_at and self.gone_at >= after else None
         return earliest((max(filter(None, ended)) if ended and all(ended) else None, gone_at))
-
-    def _state_at(self, at: datetime) -> NodeState:
-        index = bisect_right(self.states, at + REPORTING_LAG, key=lambda state: state.since)
-        return self.states[max(0, index - 1)]

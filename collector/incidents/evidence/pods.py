@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from collector.incidents.evidence.restarts import Restarts, merge_restarts, restarts_of
 from collector.kube.meta import ObjectMeta, OwnerReference, moment
-from collector.kube.pod import FINISHED_PHASES, Pod, PodSpec
+from collector.kube.pod import FINISHED_PHASES, Pod, PodSpec, Volume
 
 T = TypeVar("T")
 
@@ -25,10 +26,12 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
     phase: str
     created_at: datetime | None = None
     bound_at: datetime | None = None
+    ready_at: datetime | None = None
     ended_at: datetime | None = None
     deleting_since: datetime | None = None
     gone_at: datetime | None = None
     reprieved_at: datetime | None = None  # When a disruption that had been announced was called off.
+    restarts: dict[str, Restarts] | None = None  # Of the containers that have ever ended.
 
     @classmethod
     def of(cls, pod: Pod, at: datetime, *, deleted: bool) -> "PodRecord":
@@ -41,16 +44,19 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
             version=meta.version,
             labels=meta.labels,
             owner=meta.controller,
-            spec=msgspec.structs.replace(pod.spec, node_name=""),
+            spec=msgspec.structs.replace(pod.spec, node_name="", volumes=_kept_volumes(pod.spec)),
             node=sys.intern(node),
             phase=sys.intern(status.phase),
             created_at=moment(meta.creation_timestamp),
             deleting_since=pod.deleting_since(),
             gone_at=at if deleted else None,
+            restarts=restarts_of(status),
         )
         for condition in status.conditions:
             if condition.type == "PodScheduled" and condition.status == "True":
                 record.bound_at = moment(condition.last_transition_time)
+            elif condition.type == "Ready" and condition.status == "True":
+                record.ready_at = moment(condition.last_transition_time) or at
             elif condition.type == "DisruptionTarget" and condition.status == "False":
                 record.reprieved_at = moment(condition.last_transition_time) or at
         if node and not record.bound_at:
@@ -67,6 +73,15 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
     def qualified_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    @property
+    def controller_uid(self) -> str:
+        """Of the controller that would replace it. A static pod's mirror is owned by its Node."""
+        return self.owner.uid if self.owner and not self.is_static else ""
+
+    @property
+    def is_static(self) -> bool:
+        return self.owner is not None and self.owner.kind == "Node"
+
     def merged(self, other: "PodRecord | None") -> "PodRecord":
         """The newer state, with the first time that each thing happened."""
         if other is None:
@@ -80,6 +95,8 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
             spec=older.spec if older.spec == newer.spec else newer.spec,
             node=newer.node or older.node,
             bound_at=_first(newer.bound_at, older.bound_at),
+            ready_at=_first(newer.ready_at, older.ready_at),
+            restarts=merge_restarts(newer.restarts, older.restarts),
             ended_at=_first(newer.ended_at, older.ended_at),
             deleting_since=_first(newer.deleting_since, older.deleting_since),
             gone_at=_first(newer.gone_at, older.gone_at),
@@ -122,6 +139,11 @@ class SharedParts:
             self._parts.clear()
         shared: T = self._parts.setdefault((type(part), msgspec.msgpack.encode(part)), part)
         return shared
+
+
+def _kept_volumes(spec: PodSpec) -> tuple[Volume, ...]:
+    """Each pod's token has a volume of its own name, which would keep replicas from sharing their spec."""
+    return tuple([volume for volume in spec.volumes if volume.empty_dir is not None])
 
 
 def _first(one: datetime | None, other: datetime | None) -> datetime | None:

@@ -13,6 +13,11 @@ _CONTAINER = re.compile(
 )
 # Old kubelets word a refusal like an eviction, with the conditions in brackets.
 _CONDITIONS = re.compile(r"(?:had condition|low on resource): \[([\w ]*)\]")
+_MISSING_LOG = re.compile(
+    r"failed to try resolving symlinks|unable to retrieve container logs|failed to open log file"
+    r"|rpc error: code = \w+ desc"
+)
+_PLANNED = re.compile(r"definition changed|spec hash changed|resize requires restart|FailedPostStartHook")
 _PROBE_KILL = re.compile(r"failed (liveness|startup) probe|container \S+ is unhealthy, it will be killed")
 _PROBE_FAILURE = re.compile(r"(Liveness|Startup) probe (?:failed|errored)")
 
@@ -44,6 +49,17 @@ def probe_that_failed(message: str) -> str | None:
     return match[1].lower() if match else None
 
 
+def is_planned_restart(reason: str, message: str) -> bool:
+    return reason in ("FailedPostStartHook", "SandboxChanged") or (
+        reason == "Killing" and bool(_PLANNED.search(message))
+    )
+
+
 def is_start_oom(message: str) -> bool:
     """runc's words when its own process is killed before the container's has begun."""
     return "container init was OOM-killed" in message
+
+
+def is_missing_log(text: str) -> bool:
+    """A request for a log that is gone can answer 200, with the error as its text."""
+    return bool(_MISSING_LOG.match(text)) and text.count("\n") <= 1

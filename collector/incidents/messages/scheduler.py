@@ -64,6 +64,18 @@ def _histogram(body: str, *, cut: bool) -> list[Reason]:
     if not _ENTRY.match(body):
         return [Reason(body, None)] if body else []
     entries = _NEXT_ENTRY.split(body)
+    # Any PostFilter plugin may add a sentence of its own.
+    if closing := next(
+        (
+            place
+            for place, entry in enumerate(entries, 1)
+            if ". " in entry and _INSUFFICIENT.match(entry.partition(" ")[2])
+        ),
+        None,
+    ):
+        entries = entries[:closing]
+    entries[-1], ended, _ = entries[-1].partition(". ")
+    cut = cut and not ended
     # An event is cut at 1024 bytes, perhaps in the middle of a resource's name.
     whole = map(_ENTRY.fullmatch, entries[:-1] if cut else entries)
     return [Reason(entry[2], int(entry[1])) for entry in whole if entry]

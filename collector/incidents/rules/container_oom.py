@@ -1,56 +1,102 @@
 """The kernel killed a container for want of memory."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from collector import wording
 from collector.incidents.bundle import Kill, Oom
 from collector.incidents.causes import Category, Cause
 from collector.incidents.evidence.dossier import Dossier
-from collector.incidents.evidence.kills import SIGKILL_EXIT_CODE, Termination
+from collector.incidents.evidence.kills import Termination
 from collector.incidents.finding import Explanation, Verdict
+from collector.incidents.rules import forensics
 from collector.incidents.rules.phrases import the_container, the_node, the_template, times
 from collector.incidents.rules.whose_memory import usage_of
 from collector.signals import names
+from collector.signals.census import Census, Measure
+from collector.signals.culprits import Culprits, consumer, find_culprits, shows_shortage
+from collector.signals.thresholds import Thresholds
+from collector.signals.usage import Pattern, Usage
+
+# The whole curve is among the signals.
+_CURVE_POINTS = 20
+_HIGHER_LIMIT_HELPS = {Cause.MEMORY_LIMIT: True, Cause.NODE_MEMORY: False}
 
 
-def explain(
-    dossier: Dossier,
-    container: str | None,
-    kill: Termination,
-    verdict: Verdict,
-    judged: list[tuple[Termination, Verdict]],
-    occurrences: int,
-) -> Explanation:
-    usage = usage_of(dossier, container or "", kill)
+@dataclass(frozen=True)
+class Kills:
+    """One container's kills, with the one that decides the verdict."""
+
+    container: str | None
+    decisive: Termination
+    verdict: Verdict
+    detailed: list[tuple[Termination, Verdict]]
+    occurrences: int
+    missed_restarts: int  # Between two statuses that were seen.
+    earlier_restarts: int  # Before the first.
+
+
+def explain(dossier: Dossier, kills: Kills, census: Census | None) -> Explanation:
+    kill, cause = kills.decisive, kills.verdict.cause
+    usage = usage_of(dossier, kills.container or "", kill)
+    thresholds = dossier.node_history.thresholds_at(kill.at)
+    too_sudden = census is not None and not _saw_it_coming(dossier, census, usage, thresholds)
+    census = None if too_sudden else census
+    culprits = find_culprits(census, names.MEMORY, dossier.curves, thresholds) if census else Culprits()
     oom = Oom(
         limit=kill.limit,
         request=kill.request,
         last_usage=usage.last,
         peak_usage=usage.peak,
         growth_bytes_per_second=None if usage.growth is None else round(usage.growth),
-        kills=[_detail(dossier, container, *each) for each in judged],
-        kills_omitted=occurrences - len(judged),
+        pattern=_pattern(kill, cause, usage),
+        higher_limit_helps=_HIGHER_LIMIT_HELPS.get(cause),
+        kills=[_detail(dossier, kills.container, *each) for each in kills.detailed],
+        kills_omitted=kills.occurrences - len(kills.detailed),
+        missed_restarts=kills.missed_restarts,
+        top_consumer=consumer(census, culprits.top) if census else None,
+        fastest_growing=consumer(census, culprits.fastest) if census else None,
+        outside_pods=culprits.outside,
     )
-    reasoning = ["This is not an eviction: the kernel killed a process, and the pod stayed on its node."]
-    if kill.reason == "OOMKilled" and not kill.at_start and kill.exit_code != SIGKILL_EXIT_CODE:
-        reasoning.insert(
-            0, "The exit code is not 137, so the kernel killed a child process, perhaps long before the end."
-        )
-    mixed = any(each.cause is not verdict.cause for _, each in judged)
-    all_ooms = all(each.cause.category is Category.CONTAINER_OOM for _, each in judged)
-    killed = f"{'OOM-killed' if all_ooms else 'killed'}{times(occurrences)}"
-    killed += (", most recently" if all_ooms else ", among them by an OOM") if mixed else ""
-    return Explanation(
-        summary=f"{the_container(dossier, container)} was {killed} {_why(dossier, kill, verdict.cause, oom)}.",
-        reasoning=reasoning,
-        next_steps=list(_advice(dossier, container, kill, verdict.cause)),
-        oom=oom,
-        thresholds={names.container_memory(container): kill.limit} if container and kill.limit else {},
-    )
+    reasoning = [
+        *_describe_children(kills),
+        *_describe_pattern(oom.pattern, usage, kill),
+        *(forensics.describe_culprits(census, culprits, dossier.key) if census else ()),
+        *(
+            ["The shortage came between two samples of the node's pods, so they do not show who brought it."]
+            * too_sudden
+        ),
+        "This is not an eviction: the kernel killed a process, and the pod stayed on its node.",
+    ]
+    if cause is Cause.MEMORY_LIMIT:
+        steps = _advice_at_limit(dossier, kills, oom.pattern, usage)
+    else:
+        steps = _advice_on_a_short_node(dossier, kills, census, culprits)
+    return Explanation(summary=_summary(dossier, kills, oom), reasoning=reasoning, next_steps=list(steps), oom=oom)
+
+
+def _saw_it_coming(dossier: Dossier, census: Census, usage: Usage, thresholds: Thresholds) -> bool:
+    # A pod's figure and its containers' are cached apart, and after a spike the pod's can be far behind.
+    own = next((each.usage(census.at) for each in census.residents if each.key == dossier.key), None)
+    is_behind = (usage.last or 0) > 2 * (own or 0)
+    signals = (names.MEMORY, names.ALLOCATABLE_MEMORY)
+    return not is_behind and any(shows_shortage(each, dossier.curves, thresholds, census.at) for each in signals)
+
+
+def _pattern(kill: Termination, cause: Cause, usage: Usage) -> Pattern | None:
+    """A curve explains a kill only where the container's own limit ended it."""
+    if cause is not Cause.MEMORY_LIMIT:
+        return None
+    if kill.at_start:
+        return Pattern.STARTUP
+    # A child may have been killed long before the end that the curve leads up to.
+    return usage.pattern(kill.limit) if kill.limit and not kill.of_child else Pattern.TOO_FEW_SAMPLES
 
 
 def _detail(dossier: Dossier, container: str | None, kill: Termination, verdict: Verdict) -> Kill:
     usage = usage_of(dossier, container or "", kill)
+    thinned = usage.points[:: -(len(usage.points) // _CURVE_POINTS + 1)][::-1]
     return Kill(
         at=kill.at,
         cause=verdict.cause,
@@ -58,49 +104,120 @@ def _detail(dossier: Dossier, container: str | None, kill: Termination, verdict:
         reason=kill.reason or None,
         exit_code=kill.exit_code,
         container_id=kill.container_id or None,
+        process="child" if kill.of_child else "main",
         started_at=kill.started_at,
+        ran_seconds=None if usage.ran_for is None else round(usage.ran_for.total_seconds()),
         limit=kill.limit,
+        request=kill.request,
         last_usage=usage.last,
         peak_usage=usage.peak,
+        pattern=_pattern(kill, verdict.cause, usage),
+        curve=[(datetime.fromtimestamp(second, UTC), value) for second, value in thinned],
     )
 
 
-def _why(dossier: Dossier, kill: Termination, cause: Cause, oom: Oom) -> str:
+def _summary(dossier: Dossier, kills: Kills, oom: Oom) -> str:
+    kill, cause = kills.decisive, kills.verdict.cause
+    verdicts = [verdict for _, verdict in kills.detailed]
+    all_ooms = all(each.cause.category is Category.CONTAINER_OOM for each in verdicts)
+    killed = f"{'OOM-killed' if all_ooms else 'killed'}{times(kills.occurrences)}"
+    if any(each.cause is not cause for each in verdicts):
+        killed += ", most recently" if all_ooms else ", among them by an OOM"
+    only_children = all(each.of_child for each, _ in kills.detailed)
+    subject = f"{the_container(dossier, kills.container)} {'had a child process' if only_children else 'was'} {killed}"
+
     limit = f"its {wording.size(kill.limit)} memory limit" if kill.limit else "its memory limit"
     if cause is Cause.MEMORY_LIMIT:
-        return f"{'while starting, ' if kill.at_start else ''}at {limit} on {the_node(dossier)}"
+        return f"{subject} {'while starting, ' if kill.at_start else ''}at {limit} on {the_node(dossier)}."
     if cause is Cause.UNDETERMINED:
-        return f"on {the_node(dossier)}, either at {limit} or because the node ran out of memory"
+        return f"{subject} on {the_node(dossier)}, either at {limit} or because the node ran out of memory."
     using = f"was last seen using {wording.size(oom.last_usage)}" if oom.last_usage else ""
     if kill.limit:
         own = f"it {using} of {limit}" if using else f"nothing shows it at {limit}"
     else:
         own = "it has no memory limit" + (f" and {using}" if using else "")
-    return f"because {the_node(dossier)} ran out of memory; {own}"
+    return f"{subject} because {the_node(dossier)} ran out of memory; {own}."
 
 
-def _advice(dossier: Dossier, container: str | None, kill: Termination, cause: Cause) -> Iterator[str]:
-    whose = f"container {container} in {the_template(dossier)}" if container else the_template(dossier)
-    above = f" above {wording.size(kill.limit)}" if kill.limit else ""
-    if cause is Cause.MEMORY_LIMIT and kill.at_start:
-        yield f"Raise the memory limit of {whose}{above}: it is too low even for the runtime to start a process."
+def _describe_children(kills: Kills) -> Iterator[str]:
+    if children := sum(kill.of_child for kill, _ in kills.detailed):
+        which = (
+            "The exit code is" if children == len(kills.detailed) else f"In {children} of these kills the exit code is"
+        )
+        yield f"{which} not 137, so the kernel killed a child process, perhaps long before the main one ended."
+
+
+def _describe_pattern(pattern: Pattern | None, usage: Usage, kill: Termination) -> Iterator[str]:
+    ran = wording.duration(usage.ran_for) if usage.ran_for is not None else None
+    match pattern:
+        case Pattern.LEAK:
+            rate = wording.size(round(usage.trend * 60))
+            yield f"Its usage climbed steadily over {len(usage.points)} samples, by {rate} a minute, as a leak does."
+        case Pattern.SPIKE:
+            usual = wording.size(sorted(value for _, value in usage.points)[len(usage.points) // 2])
+            yield f"It was a spike: usage had been about {usual}, and took the rest in seconds."
+        case Pattern.STARTUP if ran and not kill.at_start:
+            yield f"It was killed {ran} after it started: its start-up does not fit the limit."
+        case Pattern.PLATEAU:
+            yield (
+                "Its usage stood just under the limit and was not growing, "
+                "so the limit leaves no room for ordinary work."
+            )
+        case Pattern.IRREGULAR:
+            yield "Its usage went up and down, and shows neither a steady leak nor one spike."
+        case Pattern.TOO_FEW_SAMPLES if not kill.of_child:
+            yield f"The samples of this run ({len(usage.points)}) are too few, or too old, to tell a leak from a spike."
+
+
+def _whose(dossier: Dossier, container: str | None) -> str:
+    return f"container {container} in {the_template(dossier)}" if container else the_template(dossier)
+
+
+def _advice_at_limit(dossier: Dossier, kills: Kills, pattern: Pattern | None, usage: Usage) -> Iterator[str]:
+    kill, whose = kills.decisive, _whose(dossier, kills.container)
+    raise_limit = f"Raise the memory limit of {whose}" + (f" above {wording.size(kill.limit)}" if kill.limit else "")
+    if kill.at_start:
+        yield f"{raise_limit}: it is too low even for the runtime to start a process."
         yield (
             "Check its unit (128m is a fraction of a byte, 128Mi is meant) and any memory-backed emptyDir, "
             "which counts."
         )
-    elif cause is Cause.MEMORY_LIMIT:
-        yield f"Raise the memory limit of {whose}{above}, or make it use less. More nodes would not help."
-        yield "If its usage climbs steadily after each start, look for a leak: a higher limit only delays the kill."
-    elif cause is Cause.NODE_MEMORY:
-        if kill.limit:
-            yield "Do not raise this container's limit: it was the node that ran out."
-        else:
-            yield f"Give {whose} a memory request that covers its real use, and a limit."
-        yield f"Find what took the memory of {the_node(dossier)}: pods far above their requests, or a system daemon."
-        yield "Reserve more for the system (systemReserved, evictionHard), so that the kubelet acts before the kernel."
-    else:
+    elif pattern is Pattern.LEAK:
         yield (
-            f'Read the kernel log of {the_node(dossier)}: "Memory cgroup out of memory" means the limit, '
-            '"Out of memory" the node.'
+            f"Look for a leak in {whose}, or a cache with no bound: "
+            f"it gains {wording.size(round(usage.trend * 60))} a minute."
         )
-        yield f"Until then, do not just raise the limit of {whose}: on a short node that makes matters worse."
+        yield "A higher limit helps only if that growth would have stopped; otherwise it just delays the next kill."
+    elif pattern is Pattern.SPIKE:
+        yield f"Find what {whose} was doing in its last seconds, and bound that work's memory."
+        yield f"{raise_limit} if such bursts are normal."
+    elif pattern is Pattern.STARTUP:
+        yield f"{raise_limit}, or lower what it allocates at start, such as a heap size."
+    else:
+        yield f"{raise_limit}, or make it use less. More nodes would not help."
+    if (change := dossier.links.template_change) and not kill.at_start:
+        yield (
+            f"Check whether the change of {wording.timestamp(change.at)} brought this on: "
+            f"{'; '.join(change.differences[:3])}."
+        )
+
+
+def _advice_on_a_short_node(dossier: Dossier, kills: Kills, census: Census | None, culprits: Culprits) -> Iterator[str]:
+    node, whose = the_node(dossier), _whose(dossier, kills.container)
+    if kills.verdict.cause is Cause.UNDETERMINED:
+        yield f'Read the kernel log of {node}: "Memory cgroup out of memory" means the limit, "Out of memory" the node.'
+        yield f"Until then, leave the limit of {whose} as it is: on a short node a higher one makes matters worse."
+        return
+    blame = forensics.Blame.of(census, culprits) if census else None
+    if culprits.outside:
+        yield forensics.advice_for_outside(Measure.MEMORY, node)
+    elif blame:
+        yield from forensics.advice_for_culprit(blame, Measure.MEMORY)
+    else:
+        yield f"Find what took the memory of {node}: a pod far above its request, or a system daemon."
+    if kills.decisive.limit:
+        yield "A higher limit on this container would not help: it was the node that ran out."
+    elif not (blame and blame.resident.key == dossier.key):
+        yield f"Give {whose} a memory limit, and a request that covers its real use: those far above theirs die first."
+    if not culprits.outside:
+        yield "Reserve more for the system (systemReserved, evictionHard), so that the kubelet acts before the kernel."

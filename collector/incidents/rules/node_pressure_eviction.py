@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from collector import wording
 from collector.incidents.bundle import Eviction
@@ -10,9 +11,14 @@ from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.evidence.nodes import PRESSURES
 from collector.incidents.finding import Explanation
 from collector.incidents.messages import kubelet
+from collector.incidents.rules import forensics
 from collector.incidents.rules.phrases import the_node, the_template
-from collector.incidents.rules.removals import Removal
+from collector.incidents.rules.removals import EPISODE, Removal
 from collector.signals import names
+from collector.signals.census import Census, Measure
+from collector.signals.crossing import find_crossing
+from collector.signals.culprits import Culprits, consumer, find_culprits
+from collector.signals.ranking import RankedPod, rank
 
 
 @dataclass(frozen=True)
@@ -20,9 +26,10 @@ class Shortage:
     of: str
     starved_resource: str
     condition: str
+    measure: Measure
     signals: tuple[str, ...]
     ruled_out: str
-    advice: tuple[str, ...]
+    advice: tuple[str, ...]  # For when there are no samples to go by.
 
 
 SHORTAGES = {
@@ -30,6 +37,7 @@ SHORTAGES = {
         "memory",
         "memory",
         "MemoryPressure",
+        Measure.MEMORY,
         (names.MEMORY, names.ALLOCATABLE_MEMORY),
         "This is not an OOM kill: the kubelet stopped the whole pod, "
         "and a higher memory limit would not have saved it.",
@@ -42,7 +50,8 @@ SHORTAGES = {
         "disk space",
         "ephemeral-storage",
         "DiskPressure",
-        ("nodefs.available",),
+        Measure.DISK,
+        tuple(f"{each}.available" for each in names.FILESYSTEMS),
         "The pod broke no storage limit of its own, and memory played no part.",
         (
             "Find what filled the disk of {node}: emptyDir volumes, writable layers, logs or images.",
@@ -53,7 +62,8 @@ SHORTAGES = {
         "inodes",
         "inodes",
         "DiskPressure",
-        ("nodefs.inodesFree",),
+        Measure.INODES,
+        tuple(f"{each}.inodesFree" for each in names.FILESYSTEMS),
         "The node ran short of files, not of bytes, though both show as DiskPressure.",
         (
             "Find what creates many small files on {node} (`df -i`, `du --inodes`), and have it clean up.",
@@ -64,6 +74,7 @@ SHORTAGES = {
         "process ids",
         "pids",
         "PIDPressure",
+        Measure.PROCESSES,
         (names.PIDS,),
         "Threads count as processes here. Neither memory nor disk played a part.",
         (
@@ -103,19 +114,102 @@ def explain(dossier: Dossier, removal: Removal) -> Explanation:
     if removal.cause is Cause.PRESSURE_ADMISSION:
         return _explain_refusal(dossier, eviction)
     shortage = SHORTAGES[removal.cause]
-    unit = names.unit(shortage.signals[0])
-    figures = ""
+    summary = f"The kubelet evicted pod {dossier.qualified_name} because {the_node(dossier)} was low on {shortage.of}"
     if eviction.threshold is not None and eviction.available is not None:
-        available, threshold = (wording.amount(each, unit) for each in (eviction.available, eviction.threshold))
-        figures = f": {available} available against a threshold of {threshold}"
-    return Explanation(
-        summary=f"The kubelet evicted pod {dossier.qualified_name} because {the_node(dossier)} "
-        f"was low on {shortage.of}{figures}.",
-        reasoning=[*_corroboration(dossier, removal, eviction), shortage.ruled_out],
-        next_steps=[step.format(template=the_template(dossier), node=the_node(dossier)) for step in shortage.advice],
-        eviction=eviction,
-        thresholds={} if eviction.threshold is None else dict.fromkeys(shortage.signals, eviction.threshold),
+        available, threshold = (
+            wording.amount(each, names.unit(shortage.measure)) for each in (eviction.available, eviction.threshold)
+        )
+        summary += f": {available} available against a threshold of {threshold}"
+    reasoning = [*_corroboration(dossier, removal, eviction), *_find_signal(dossier, removal, eviction)]
+
+    census = dossier.censuses.get(EPISODE)
+    if census is None:
+        reasoning.append("No sample shows the node's pods before the eviction, so there is no ranking and no culprit.")
+        steps = [step.format(template=the_template(dossier), node=the_node(dossier)) for step in shortage.advice]
+    else:
+        culprits = _take_stock(dossier, census, removal, eviction)
+        victim = next((row for row in eviction.ranking if forensics.pod_name(row) == dossier.qualified_name), None)
+        eviction.ranking_agrees = victim is eviction.ranking[0] if victim and victim.usage is not None else None
+        reasoning.append(forensics.describe_ranking(eviction.ranking, victim, census.measure))
+        reasoning += forensics.describe_culprits(census, culprits, dossier.key)
+        blame = forensics.Blame.of(census, culprits)
+        summary += _who(dossier, census, culprits)
+        steps = list(_advice(dossier, census, culprits, blame, victim))
+    return Explanation(f"{summary}.", steps, [*reasoning, shortage.ruled_out], eviction=eviction)
+
+
+def _find_signal(dossier: Dossier, removal: Removal, eviction: Eviction) -> Iterator[str]:
+    """Fills in the signal and its threshold, and says how they were found."""
+    shortage = SHORTAGES[removal.cause]
+    # Old kubelets name the filesystem as the resource.
+    candidates = tuple(
+        each
+        for each in shortage.signals
+        if (eviction.resource or "").startswith(each.partition(".")[0]) and "fs." in each
     )
+    candidates = candidates or shortage.signals
+    crossing = find_crossing(
+        candidates,
+        dossier.curves,
+        dossier.node_history.thresholds_at(removal.at),
+        at=int(removal.at.timestamp()),
+        stated_threshold=eviction.threshold,
+        stated_available=eviction.available,
+    )
+    eviction.signal = crossing.signal
+    if threshold := crossing.threshold:
+        eviction.threshold, eviction.threshold_source, eviction.threshold_kind = (
+            threshold.value,
+            threshold.source,
+            threshold.kind,
+        )
+    if crossing.crossed_at is not None:
+        eviction.crossed_at = datetime.fromtimestamp(crossing.crossed_at, UTC)
+    return forensics.describe_crossing(crossing, candidates, shortage.measure, removal.at)
+
+
+def _take_stock(dossier: Dossier, census: Census, removal: Removal, eviction: Eviction) -> Culprits:
+    """Fills in the ranking and the culprits."""
+    thresholds = dossier.node_history.thresholds_at(removal.at)
+    separate = "imagefs.available" in thresholds.capacity and not thresholds.is_on_nodefs("imagefs.available")
+    # Where only the images have a disk of their own, the writable layers stay with the rest.
+    separate = separate and not thresholds.is_on_nodefs("containerfs.available")
+    eviction.ranking = rank(census, eviction.signal, separate_imagefs=separate, victim=dossier.key)
+    culprits = find_culprits(census, eviction.signal, dossier.curves, thresholds)
+    eviction.top_consumer, eviction.fastest_growing = consumer(census, culprits.top), consumer(census, culprits.fastest)
+    eviction.outside_pods = culprits.outside
+    return culprits
+
+
+def _who(dossier: Dossier, census: Census, culprits: Culprits) -> str:
+    if culprits.outside:
+        return "; no pod explains the loss"
+    if (top := culprits.top) is None:
+        return ""
+    who = "it" if top.key == dossier.key else f"pod {forensics.pod_name(top)}"
+    return f"; {who} used the most, {forensics.amount(top.usage(census.at) or 0, census.measure)}"
+
+
+def _advice(
+    dossier: Dossier, census: Census, culprits: Culprits, blame: forensics.Blame | None, victim: RankedPod | None
+) -> Iterator[str]:
+    if culprits.outside:
+        yield forensics.advice_for_outside(census.measure, the_node(dossier))
+    elif blame:
+        yield from forensics.advice_for_culprit(blame, census.measure)
+    else:
+        yield (
+            f"No sampled pod was over its request, so {the_node(dossier)} promises more than it has: "
+            "raise its systemReserved."
+        )
+    is_culprit = blame is not None and blame.resident.key == dossier.key
+    if victim and victim.usage and (victim.above_request or 0) > 0 and not is_culprit:
+        request, needed = census.measure.requested_as, wording.quantity_above(victim.usage)
+        was = f"from {wording.size(victim.request)} " if victim.request else ""
+        yield (
+            f"Raise the {request} request of {the_template(dossier)} {was}to {needed}: "
+            "pods within their request go last."
+        )
 
 
 def _corroboration(dossier: Dossier, removal: Removal, eviction: Eviction) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from collector import wording
 from collector.incidents.causes import Cause, Certainty
@@ -115,8 +115,18 @@ def explain_removal(dossier: Dossier, removal: Removal) -> Explanation:
     return Explanation(words.summary.format(**facts), [step.format(**facts) for step in words.advice], [words.meaning])
 
 
+def was_restarted_on_purpose(dossier: Dossier, container: str, kill: Termination) -> bool:
+    """For a new image, a resize or a failed hook, none of which is an incident."""
+    since = max(_run_began(dossier, kill) - _SECOND * 2, kill.at - _stopping_time(dossier))
+    events = (event for event in dossier.events if event.container in (container, None))
+    return any(
+        kubelet.is_planned_restart(event.reason, event.text) and event.happened_between(since, kill.at)
+        for event in events
+    )
+
+
 def reported_probe_kill(dossier: Dossier, container: str, kill: Termination) -> Verdict | None:
-    since = kill.started_at + _SECOND if kill.started_at else kill.at - _stopping_time(dossier)
+    since = _run_began(dossier, kill)
     for event in _events(dossier, container, "Killing"):
         if (probe := kubelet.probe_that_killed(event.text)) and event.happened_between(since, kill.at + _EVENT_LAG):
             said = (
@@ -132,6 +142,15 @@ def judge_sigkill(dossier: Dossier, container: str, kill: Termination) -> Verdic
     for event in reversed(_events(dossier, container, "Unhealthy")):
         if (probe := kubelet.probe_that_failed(event.text)) and event.happened_between(since, kill.at):
             said = f'Its {probe} probe had just failed: "{wording.phrase(event.text)}".'
+            return Verdict(Cause.PROBE_KILL, Certainty.INFERRED, [_exit_137(kill), said])
+    for event in _events(dossier, container, "Killing"):
+        # A repeated event keeps only its first and last time.
+        if (
+            (probe := kubelet.probe_that_killed(event.text))
+            and event.count > len(event.times)
+            and event.first < kill.at < event.last
+        ):
+            said = f"The kubelet killed it for its {probe} probe {event.count:,} times, both before and after this."
             return Verdict(Cause.PROBE_KILL, Certainty.INFERRED, [_exit_137(kill), said])
     unexplained = (
         "No eviction, deletion, or failed liveness or startup probe was seen then. Events can be lost, though."
@@ -176,6 +195,11 @@ def explain_refused_creation(dossier: Dossier, refusal: EventRecord) -> tuple[Ve
 
 def _events(dossier: Dossier, container: str, reason: str) -> list[EventRecord]:
     return [event for event in dossier.events if event.reason == reason and event.container in (container, None)]
+
+
+def _run_began(dossier: Dossier, kill: Termination) -> datetime:
+    """What is dated in a run's first second may be about the run before."""
+    return kill.started_at + _SECOND if kill.started_at else kill.at - _stopping_time(dossier)
 
 
 def _stopping_time(dossier: Dossier) -> timedelta:

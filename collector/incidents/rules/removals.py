@@ -6,8 +6,11 @@ from datetime import datetime
 
 from collector import wording
 from collector.incidents.causes import Cause, Certainty
+from collector.incidents.evidence.events import EventRecord
 from collector.incidents.evidence.notices import Notice
 from collector.incidents.finding import Verdict
+
+EPISODE = "removal"
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,10 @@ WORDINGS = (
     Wording(Cause.KUBELET_PREEMPTION, "Preempting", origin="status"),
     Wording(Cause.PREEMPTED, "Preempted|PreemptionBy(?:Kube)?Scheduler"),
     Wording(Cause.PREEMPTED, "Evict", r"because of (?:preempt|reclaim)"),  # Volcano
+    Wording(Cause.PREEMPTED, "Stopped", r"^Preempted to accommodate"),  # Kueue
     Wording(Cause.PREEMPTED, message=r"^Preempted by ", reporter="yunikorn"),
     Wording(Cause.API_EVICTION, "EvictionByEvictionAPI|EvictedByVPA|EvictedPod|Descheduled"),
-    Wording(Cause.API_EVICTION, message=r"evicted (?:from \S+ node )?by sigs\.k8s\.io/descheduler"),
+    Wording(Cause.API_EVICTION, message=r"evict(?:ed|ion) (?:from \S+ node )?by sigs\.k8s\.io/descheduler(?! failed)"),
     Wording(Cause.API_EVICTION, "ScaleDown", r"deleting pod for node scale down"),
     Wording(Cause.API_EVICTION, "Evicted", r"^Evicted pod"),  # Karpenter
     Wording(Cause.API_EVICTION, "Evicted", reporter=r"^(?!kubelet).", origin="event"),
@@ -73,6 +77,11 @@ _ANY_REASON_ROWS = tuple(row for row in WORDINGS if row.reason == ".*" or row.or
 def cause_of(notice: Notice) -> Cause | None:
     rows = WORDINGS if _ANY_REASON.fullmatch(notice.reason) else _ANY_REASON_ROWS
     return next((row.cause for row in rows if row.matches(notice)), None)
+
+
+def calls_off(event: EventRecord) -> bool:
+    """The taint manager and the cluster autoscaler announce a removal first, and may not go through with it."""
+    return event.reason == "ScaleDownFailed" or event.text.startswith("Cancelling deletion")
 
 
 @dataclass(frozen=True)

@@ -81,9 +81,12 @@ def explain_wait(
 
 
 def explain_preemption(dossier: Dossier, removal: Removal) -> Explanation:
-    preemptor = _preemptor(dossier)
+    link = dossier.links.preemptor
+    preemptor = link.pod if link else named_preemptor(dossier)
     priority = f" (priority {dossier.pod.spec.priority:,})" if dossier.pod else ""
     beneficiary = f"pod {preemptor}" if preemptor else "a pod of higher priority"
+    if link and link.priority is not None:
+        beneficiary += f" (priority {link.priority:,})"
     return Explanation(
         summary=f"The scheduler preempted pod {dossier.qualified_name}{priority} on {the_node(dossier)} "
         f"to make room for {beneficiary}.",
@@ -149,7 +152,7 @@ def _advice(dossier: Dossier, scheduling: Scheduling) -> Iterator[str]:
         yield "Add a node." if no_nodes else "Read the message above, and the log of the pod's scheduler."
 
 
-def _preemptor(dossier: Dossier) -> PodRef | None:
+def named_preemptor(dossier: Dossier) -> PodRef | None:
     for event in (event for event in reversed(dossier.events) if event.reason == "Preempted"):
         if related := event.related:
             return PodRef(related.namespace or None, related.name or None, related.uid or None)

@@ -79,7 +79,7 @@ class Scene:
 
 
 def usage_of(dossier: Dossier, container: str, kill: Termination) -> Usage:
-    return Usage.of(dossier.series.get(names.container_memory(container), []), kill.started_at, kill.at)
+    return Usage.of(dossier.curve(names.container_memory(container)), kill.started_at, kill.at)
 
 
 def judge_oom(dossier: Dossier, container: str, kill: Termination) -> Verdict:
@@ -95,13 +95,23 @@ def judge_oom(dossier: Dossier, container: str, kill: Termination) -> Verdict:
 def unreported_oom(dossier: Dossier, container: str, kill: Termination) -> Verdict | None:
     """Runtimes miss some OOM kills. Exit 137 counts as one only on evidence from the kernel or the samples."""
     scene = Scene(dossier, container, kill)
-    if not (scene.kernel_kills or scene.system_oom or scene.at_limit or scene.rising_to_limit):
+    witnessed = any(_fits(each, kill.limit) for each in scene.kernel_kills)
+    if not (witnessed or scene.system_oom or scene.at_limit or scene.rising_to_limit):
         return None
     verdict = _whose(scene)
     opening = f"The container ended with exit code 137 and reason {kill.reason or 'none'}, which any SIGKILL gives."
-    witness = ["The kernel logged an OOM kill on the node at that time."] if scene.kernel_kills else []
+    witness = ["The kernel logged an OOM kill on the node at that time."] if witnessed else []
     certainty = Certainty.UNCERTAIN if verdict.cause is Cause.UNDETERMINED else Certainty.INFERRED
     return Verdict(verdict.cause, certainty, [opening, *witness, *verdict.reasoning])
+
+
+def _fits(logged: kernel.KernelKill, limit: int | None) -> bool:
+    """With no word from the runtime, a kill in some cgroup is this one's only if its size fits the limit."""
+    if logged.pod_uids or logged.scope is kernel.Scope.NODE:
+        return True
+    if limit is None:
+        return logged.scope is None
+    return logged.resident_bytes is None or logged.resident_bytes >= limit / 2
 
 
 def _kernels_words(scene: Scene) -> Verdict | None:

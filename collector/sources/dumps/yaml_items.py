@@ -58,6 +58,10 @@ class _Builder:
         fields: dict[str, Any] = {}
         self._values = 0
         for key, event in self._pairs(1):
+            # `kubectl get -o yaml >> file` puts nothing between one document and the next.
+            if key in fields:
+                yield Item(fields)
+                fields, self._values = {}, 0
             if key == "items" and isinstance(event, yaml.SequenceStartEvent):
                 fields[key] = []
                 yield from (Item(item, fields.get("kind")) for item in self._items())

@@ -1,22 +1,17 @@
-"""Copies what bears on a failure from the picture into its dossier, where it outlives the pod and the process."""
+"""The pod itself, its workload, and the events that name it without its UID."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 
-from collector.incidents import episodes, workloads
+from collector.incidents import workloads
 from collector.incidents.bundle import Workload
 from collector.incidents.evidence.dossier import Dossier, Life
 from collector.incidents.evidence.events import merge_events
-from collector.incidents.evidence.nodes import NodeHistory
+from collector.incidents.finding import AFTER
 from collector.incidents.picture import Picture
 from collector.incidents.redaction import Redactor
-from collector.kube.meta import OwnerReference, earliest, latest
-from collector.signals import names, usage
-from collector.signals.series import Window, union
-
-BEFORE = timedelta(minutes=10)
-AFTER = timedelta(minutes=1)
+from collector.kube.meta import OwnerReference, earliest
 
 
 def gather_pod(dossier: Dossier, picture: Picture, redactor: Redactor) -> None:
@@ -34,9 +29,7 @@ def owner_of(dossier: Dossier) -> OwnerReference | None:
     about = dossier.about
     if about.kind != "Pod":
         return OwnerReference(about.kind, about.name, about.uid)
-    owner = dossier.pod.owner if dossier.pod else None
-    # A static pod's mirror is owned by its Node.
-    return owner if owner and owner.kind != "Node" else None
+    return dossier.pod.owner if dossier.pod and not dossier.pod.is_static else None
 
 
 def gather_workload(dossier: Dossier, picture: Picture) -> None:
@@ -49,27 +42,6 @@ def gather_workload(dossier: Dossier, picture: Picture) -> None:
         dossier.workload = workloads.deduce(owner, dossier.pod.labels if dossier.pod else {}, dossier.began_at)
     elif dossier.pod:
         dossier.workload = Workload("Pod", dossier.pod.name)
-
-
-def gather_node(dossier: Dossier, picture: Picture) -> None:
-    moments, node = episodes.failure_times(dossier), dossier.node
-    history = dossier.node_history.merged(picture.nodes.get(node or "", NodeHistory()))
-    dossier.node_history = history.around(moments, BEFORE, AFTER)
-
-    curves = [_window(at - BEFORE, at + AFTER) for at in episodes.turning_points(dossier)]
-    last_moments = curves + [_window(at - usage.LOOKBACK, at) for at in moments]
-    recent = picture.series.of(node, dossier.about.uid)
-    gathered = {}
-    for name in sorted({*recent, *dossier.series}):
-        windows = last_moments if names.is_of_container(name) else curves
-        fresh = recent[name].within(windows) if name in recent else ()
-        gathered[name] = union((*dossier.series.get(name, ()), *fresh), windows)
-    dossier.series = {name: points for name, points in gathered.items() if points}
-
-
-def samples_wanted_until(dossier: Dossier) -> datetime | None:
-    last = latest(episodes.turning_points(dossier))
-    return last + AFTER if last else None
 
 
 def adopt_events(dossier: Dossier, nameless: Dossier) -> None:
@@ -87,7 +59,3 @@ def _bearer(namesakes: dict[str, Life], at: datetime) -> str:
     alive = (uid for uid, life in namesakes.items() if life.began_at <= at <= (life.gone_at or at) + AFTER)
     # In the second in which one pod replaces another, an event about a removal means the old one.
     return max(alive, key=lambda uid: (namesakes[uid].began_at < at, namesakes[uid].began_at, uid), default="")
-
-
-def _window(start: datetime, end: datetime) -> Window:
-    return int(start.timestamp()), int(end.timestamp())

@@ -1,0 +1,71 @@
+"""Asks Prometheus for the series that a bundle lacks."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from collector import clock
+from collector.incidents.bundle import Bundle
+from collector.incidents.finding import AFTER, BEFORE
+from collector.observations import Backfilled, Gap, Observation
+from collector.sources.prometheus import NoHistory, Prometheus
+
+log = logging.getLogger(__name__)
+
+# Time for the last of the aftermath to be scraped.
+_SCRAPE_DELAY = timedelta(seconds=30)
+_MAX_WANTED = 2000
+_REMEMBERED = 10_000
+
+# A node and the minute of a failure: the victims of one storm share a query.
+Need = tuple[str, datetime]
+
+
+class Backfill:
+    def __init__(self, prometheus: Prometheus) -> None:
+        self._prometheus = prometheus
+        self._due: dict[Need, datetime] = {}
+        self._asked: dict[Need, None] = {}
+        self._last_problem = ""
+
+    def consider(self, bundle: Bundle) -> None:
+        if bundle.node is None or bundle.withdrawn or not (bundle.oom or bundle.eviction):
+            return
+        need = bundle.node, bundle.last_seen.replace(second=0, microsecond=0)
+        if need not in self._asked and len(self._due) < _MAX_WANTED and _lacks_samples(bundle):
+            self._asked[need], self._due[need] = None, need[1]
+            if len(self._asked) > _REMEMBERED:
+                del self._asked[next(iter(self._asked))]
+
+    async def run(self, observe: Callable[[Observation], None]) -> None:
+        while True:
+            await self.fetch_due(observe)
+            await asyncio.sleep(1)
+
+    async def fetch_due(self, observe: Callable[[Observation], None], *, as_of: datetime | None = None) -> None:
+        """`as_of` stamps what is fetched for an import, in which no time passes."""
+        for need in [need for need, due in self._due.items() if as_of or due <= clock.now()]:
+            node, minute = need
+            now, start, end = clock.now(), minute - BEFORE, minute + timedelta(minutes=1) + AFTER
+            # A fresh failure is asked about at once, and again for its aftermath.
+            is_final = as_of is not None or now >= end + _SCRAPE_DELAY
+            if is_final:
+                del self._due[need]
+            else:
+                self._due[need] = end + _SCRAPE_DELAY
+            try:
+                observe(
+                    Backfilled(as_of or now, await self._prometheus.history(node, start, max(start, min(end, now))))
+                )
+            except NoHistory as problem:
+                observe(Gap(source="prometheus", node=node, start=start, end=end, reason=str(problem)))
+                if str(problem).replace(node, "") != self._last_problem:
+                    self._last_problem = str(problem).replace(node, "")
+                    log.warning("%s", problem)
+
+
+def _lacks_samples(bundle: Bundle) -> bool:
+    """A collector that has only just started has a sample or two, and none of what led up to the failure."""
+    first = min((signal.points[0][0] for signal in bundle.signals), default=bundle.last_seen)
+    return any(gap.source == "summary" for gap in bundle.gaps) or bundle.last_seen - first < BEFORE / 2

@@ -1,0 +1,43 @@
+"""The flags that make Prometheus a second source."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from collector.cli import options
+from collector.config import Config
+
+if TYPE_CHECKING:
+    from collector.backfill import Backfill
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+flags = options.all_of(
+    options.option("--prometheus", metavar="URL", help="Fill series from here where kubelets were not sampled."),
+    options.option("--prometheus-token-file", metavar="FILE", type=_FILE, help="A bearer token for it."),
+    options.option("--prometheus-ca-file", metavar="FILE", type=_FILE, help="The CA that signed its certificate."),
+)
+
+
+@dataclass(frozen=True)
+class Flags:
+    prometheus: str | None
+    prometheus_token_file: Path | None
+    prometheus_ca_file: Path | None
+
+    @asynccontextmanager
+    async def backfill(self, config: Config) -> AsyncIterator["Backfill | None"]:
+        if self.prometheus is None:
+            yield None
+            return
+        # Only now, so that reading a file does not wait for an HTTP client to load.
+        from collector.backfill import Backfill
+        from collector.sources.prometheus import Prometheus, Server
+
+        server = Server(self.prometheus, self.prometheus_token_file, self.prometheus_ca_file)
+        async with aclosing(Prometheus(server, config.prometheus)) as source:
+            yield Backfill(source)

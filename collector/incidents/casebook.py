@@ -1,0 +1,80 @@
+"""The dossiers in memory: which are open, which have changed, and what each must hear of."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.index import Index
+from collector.kube.meta import ObjectReference, latest
+
+_MAX_UNOPENED = 20_000
+
+Topic = tuple[str, Hashable]
+
+
+@dataclass
+class Case:
+    """An open dossier, and what must be remembered about it in this run."""
+
+    dossier: Dossier
+    recalled: bool = False
+    topics: set[Topic] = field(default_factory=set)
+    settled_at: datetime | None = None
+    review_at: datetime | None = None
+    samples_wanted_until: datetime | None = None
+    unfinished: bool = True
+
+
+class Casebook:
+    def __init__(self) -> None:
+        self.cases: dict[str, Case] = {}
+        self.changed: dict[str, None] = {}  # A set that keeps its order.
+        self.followers: Index[Topic] = Index()
+        self._unopened: dict[str, Dossier] = {}  # Events of pods that have not failed, least recently added to first.
+
+    def dossier(self, key: str) -> Dossier | None:
+        return self.cases[key].dossier if key in self.cases else self._unopened.get(key)
+
+    def open(self, key: str, subject: ObjectReference) -> Case:
+        if key not in self.cases:
+            dossier = self._unopened.pop(key, Dossier(key=key))
+            dossier.subject = subject
+            self.cases[key] = Case(dossier)
+        self.changed[key] = None
+        return self.cases[key]
+
+    def file(self, news: Dossier) -> None:
+        if case := self.cases.get(news.key):
+            case.dossier.absorb(news)
+            self.changed[news.key] = None
+        else:
+            dossier = self._unopened.pop(news.key, Dossier(key=news.key))
+            dossier.absorb(news)
+            self._unopened[news.key] = dossier
+
+    def touch(self, keys: Iterable[str]) -> None:
+        self.changed.update({key: None for key in keys if key in self.cases})
+
+    def notify(self, topic: Topic) -> None:
+        if followers := self.followers[topic]:
+            self.touch(sorted(followers))
+
+    def follow(self, key: str, topics: set[Topic]) -> None:
+        case = self.cases[key]
+        for topic in case.topics - topics:
+            self.followers.discard(topic, key)
+        for topic in topics - case.topics:
+            self.followers.add(topic, key)
+        case.topics = topics
+
+    def close(self, key: str) -> None:
+        self.follow(key, set())
+        del self.cases[key]
+
+    def forget_unopened(self, *, before: datetime) -> None:
+        surplus = len(self._unopened) - _MAX_UNOPENED
+        for index, (key, dossier) in enumerate(list(self._unopened.items())):
+            heard_at = latest((*(each.last for each in dossier.own_events), *(each.at for each in dossier.logs)))
+            if index < surplus or not heard_at or heard_at < before:
+                del self._unopened[key]

@@ -1,0 +1,51 @@
+"""What a dossier keeps of other pods: those it followed from, those that followed it, and its workload's past."""
+
+from datetime import datetime
+
+import msgspec
+
+from collector.incidents.bundle import PodRef
+from collector.incidents.causes import Cause
+
+
+class Replacement(msgspec.Struct):
+    pod: PodRef
+    ready_at: datetime | None
+
+
+class Predecessor(msgspec.Struct):
+    """The removed pod in whose place this one was made."""
+
+    key: str
+    pod: PodRef
+    cause: Cause
+    node: str | None
+    relieved_at: datetime | None = None  # When the pressure that evicted it ended.
+
+
+class Preemptor(msgspec.Struct):
+    pod: PodRef
+    priority: int | None
+    waited: bool  # It has an incident of its own.
+
+
+class Company(msgspec.Struct):
+    """The removals on one node that belong together."""
+
+    since: datetime
+    first: str  # The key of the first one's dossier.
+    causes: list[Cause]
+    first_eviction: str | None
+
+
+class TemplateChange(msgspec.Struct):
+    at: datetime
+    differences: list[str]
+
+
+class Links(msgspec.Struct, omit_defaults=True):
+    replacement: Replacement | None = None
+    predecessor: Predecessor | None = None
+    preemptor: Preemptor | None = None
+    company: Company | None = None
+    template_change: TemplateChange | None = None

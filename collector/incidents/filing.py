@@ -1,0 +1,139 @@
+"""Files each observation in the picture or a dossier, and marks the cases that it bears on."""
+
+from collector.incidents import episodes
+from collector.incidents.bundle import Log
+from collector.incidents.casebook import Casebook
+from collector.incidents.evidence.dated import Dated
+from collector.incidents.evidence.dossier import Dossier, SeenLog, shows_failure
+from collector.incidents.evidence.events import EventRecord
+from collector.incidents.evidence.nodes import NodeHistory
+from collector.incidents.evidence.pods import PodRecord
+from collector.incidents.finding import AFTER
+from collector.incidents.messages import kubelet
+from collector.incidents.picture import Picture
+from collector.incidents.redaction import Redactor
+from collector.kube.event import Event
+from collector.kube.meta import ObjectReference, Owned, stable_uid
+from collector.kube.node import Node
+from collector.kube.pod import Pod
+from collector.observations import Backfilled, Change, Configured, Gap, Listed, LogTail, Observation, Sampled
+
+_CREATION_REASONS = ("FailedCreate", "SuccessfulCreate")
+
+
+class Clerk:
+    def __init__(self, picture: Picture, casebook: Casebook, redactor: Redactor) -> None:
+        self._picture, self._book, self._redactor = picture, casebook, redactor
+
+    def file(self, observation: Observation) -> None:
+        at = observation.at
+        match observation:
+            case Change(object=Pod() as pod):
+                self._pod(pod, observation)
+            case Change(object=Event() as event):
+                self._event(EventRecord.of(event, at, self._redactor))
+            case Change(object=Node() as node):
+                self._node(
+                    node.metadata.name, NodeHistory.of_node(self._redactor.view(node), at, deleted=observation.deleted)
+                )
+            case Change(object=Owned(metadata=metadata)):
+                if self._picture.add_owner(
+                    metadata, observation.resource.kind, gone_at=at if observation.deleted else None
+                ):
+                    self._book.notify(("owner", metadata.uid))
+            case Sampled():
+                self._sample(observation)
+            case Backfilled(samples=samples):
+                for sample in samples:
+                    self._picture.backfill.add(sample, at=at.timestamp())
+                    self._book.notify(("node", sample.node))
+            case Configured():
+                self._node(observation.node, NodeHistory(configs=[Dated(at, observation.config)]))
+            case LogTail():
+                self._log(observation)
+            case Gap(node=node_name):
+                self._picture.add_gap(observation)
+                self._book.touch(self._book.followers["node", node_name] if node_name else self._book.cases)
+            case Listed(resource="pods"):
+                self._picture.add_pod_list(observation)
+                self._book.touch(self._book.cases)
+
+    def _pod(self, pod: Pod, change: Change) -> None:
+        record = PodRecord.of(pod, change.at, deleted=change.deleted)
+        key, book = record.key, self._book
+        known = self._picture.pods.get(key)
+        merged = self._picture.add_pod(record)
+        if known is None or change.deleted:
+            self._namesake(record.qualified_name, record.uid)
+        if known is None or _milestones(known) != _milestones(merged):
+            for topic in (
+                ("sibling", merged.controller_uid),
+                ("resident", merged.node),
+                ("pod", key),
+                ("pod", merged.qualified_name),
+            ):
+                book.notify(topic)
+            # A pod that was resized in place no longer shows its template.
+            if pod.metadata.generation <= 1 and (workload := self._picture.templates.add(merged)):
+                book.notify(("template", workload))
+        if shows_failure(pod):
+            news = Dossier.of_pod(pod, record, change, self._redactor)
+            book.open(key, news.about).dossier.absorb(news)
+        elif key in book.cases:
+            book.changed[key] = None
+
+    def _event(self, event: EventRecord) -> None:
+        about = event.subject
+        if about.kind == "Node":
+            # An event's UID for a node may be its name, the real one, or absent.
+            self._node(about.name, NodeHistory.of_event(event))
+            return
+        if about.kind != "Pod" and event.reason not in _CREATION_REASONS:
+            return
+        name, uid = f"{about.namespace}/{about.name}", stable_uid(about.uid)
+        key = uid or (name if about.kind == "Pod" else f"{name}/{about.kind}")
+        news = Dossier(
+            key=key, subject=ObjectReference(about.kind, about.namespace, about.name, uid), own_events=[event]
+        )
+        if episodes.opens_a_case(event):
+            self._book.open(key, news.about)
+        self._book.file(news)
+        if about.kind == "Pod":
+            self._namesake(name, uid)
+
+    def _node(self, name: str, news: NodeHistory) -> None:
+        if self._picture.add_node_history(name, news):
+            self._book.notify(("node", name))
+
+    def _sample(self, sampled: Sampled) -> None:
+        sample, book = sampled.sample, self._book
+        self._picture.series.add(sample, at=sample.at.timestamp())
+        if self._picture.add_capacity(sample):
+            book.notify(("node", sample.node))
+        # A figure may be a minute older than the reply that holds it, and either clock may be the failure's.
+        measured = min((sample.at.timestamp(), *(second for second, _ in sample.available.values())))
+        for key in book.followers["node", sample.node]:
+            until = book.cases[key].samples_wanted_until
+            if until and measured <= (until + AFTER).timestamp():
+                book.changed[key] = None
+
+    def _log(self, tail: LogTail) -> None:
+        missing = tail.missing or ("it was already gone" if kubelet.is_missing_log(tail.text) else "")
+        log = Log(tail.container, tail.container_id or None, "" if missing else self._redactor.tail(tail.text))
+        self._book.file(Dossier(key=tail.pod_uid, logs=[SeenLog(tail.at, log, self._redactor.text(missing))]))
+
+    def _namesake(self, name: str, uid: str) -> None:
+        """Keeps track of which pod an event without a UID can mean."""
+        self._picture.add_namesake(name, uid)
+        if name in self._book.cases:
+            namespace, _, pod = name.partition("/")
+            self._book.touch([name])
+            for each in self._picture.namesakes(name):
+                self._book.open(each, ObjectReference("Pod", namespace, pod, each))
+        elif self._book.dossier(name):
+            self._book.touch(self._picture.namesakes(name))
+
+
+def _milestones(pod: PodRecord) -> tuple[object, ...]:
+    """All that other pods' cases use of a pod, so that a routine update wakes none of them."""
+    return pod.node, pod.ready_at, pod.ended_at, pod.deleting_since, pod.gone_at

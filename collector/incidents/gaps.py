@@ -1,0 +1,74 @@
+"""The blind spots of one incident: those that were reported, and those that its own evidence shows."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+from collector import wording
+from collector.incidents.causes import Category
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.finding import AFTER, BEFORE, Finding
+from collector.observations import Gap
+from collector.signals import names
+
+_NEEDS_SAMPLES = (Category.NODE_PRESSURE_EVICTION, Category.CONTAINER_OOM)
+_OF_SAMPLES = ("summary", "prometheus")
+# Longer than a calm node goes between samples.
+_STALE = timedelta(seconds=90)
+
+
+def touches(gap: Gap, finding: Finding) -> bool:
+    if gap.node and gap.node != finding.node:
+        return False
+    if gap.source in _OF_SAMPLES:
+        return gap.overlaps(finding.first_seen - BEFORE, finding.last_seen + AFTER)
+    return gap.overlaps(finding.first_seen - AFTER, finding.resolved_at)
+
+
+def gaps_of(dossier: Dossier, finding: Finding) -> list[Gap]:
+    reported = [gap for gap in dossier.gaps if touches(gap, finding)]
+    found = [*finding.explanation.gaps, *_missing_logs(dossier, finding)]
+    if finding.verdict.cause.category in _NEEDS_SAMPLES:
+        explained = [gap for gap in reported if gap.source == "summary"]
+        found += (
+            hole
+            for hole in _holes(dossier, finding)
+            if not any(gap.overlaps(hole.start, hole.end) for gap in explained)
+        )
+        found += _wrong_clock(dossier, finding)
+    return reported + found
+
+
+def _holes(dossier: Dossier, finding: Finding) -> Iterator[Gap]:
+    """By the figures' own times, so a kubelet that answers with stale ones leaves a hole too."""
+    at = finding.last_seen
+    curves = [points for name, points in dossier.curves.items() if names.is_of_node(name)]
+    stalest = dossier.curve(names.MEMORY) or max(curves, key=len, default=[])
+    times = [
+        time for second, _ in stalest if at - BEFORE <= (time := datetime.fromtimestamp(second, UTC)) <= at + AFTER
+    ]
+
+    def gap(start: datetime, end: datetime, reason: str) -> Gap:
+        return Gap(source="summary", node=finding.node, start=start, end=end, reason=reason)
+
+    before = [time for time in times if time <= at]
+    if not before:
+        yield gap(at - BEFORE, times[0] if times else at + AFTER, "No sample of the node covers this time.")
+    for start, end in pairwise((*before, at)):
+        if end - start > _STALE:
+            yield gap(start, end, "The node's samples are stale or missing in this time.")
+
+
+def _wrong_clock(dossier: Dossier, finding: Finding) -> Iterator[Gap]:
+    if behind := dossier.clock.behind:
+        off = f"{wording.duration(timedelta(seconds=abs(behind)))} {'behind' if behind > 0 else 'ahead'}"
+        effect = "their times were corrected by that" if dossier.clock.shift else "so are its times in this bundle"
+        reason = f"The clock of the node's samples is about {off}, and {effect}."
+        yield Gap(source="clock", node=finding.node, start=finding.first_seen, end=finding.last_seen, reason=reason)
+
+
+def _missing_logs(dossier: Dossier, finding: Finding) -> Iterator[Gap]:
+    for seen in dossier.logs:
+        if seen.missing and finding.node and finding.container in (None, seen.log.container):
+            reason = f"The log of container {seen.log.container} could not be fetched: {seen.missing}."
+            yield Gap(source="log", node=finding.node, start=seen.at, end=seen.at, reason=reason)

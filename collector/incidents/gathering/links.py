@@ -1,0 +1,133 @@
+"""How a pod's failure is tied to those of others. Nearness in time alone ties nothing."""
+
+from datetime import timedelta
+
+from collector.incidents.bundle import PodRef
+from collector.incidents.causes import Category, Cause
+from collector.incidents.docket import Docket, Entry
+from collector.incidents.episodes import removal
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.links import Company, Predecessor, Preemptor, Replacement
+from collector.incidents.evidence.nodes import NodeHistory
+from collector.incidents.evidence.pods import PodRecord
+from collector.incidents.picture import Picture
+from collector.incidents.redaction import Redactor
+from collector.incidents.rules import node_pressure_eviction, scheduler_rejection
+from collector.kube.meta import latest
+
+_DEPARTURES = (Cause.API_EVICTION, Cause.TAINT_EVICTION, Cause.NODE_SHUTDOWN, Cause.NODE_LOST)
+# The taint manager follows a node's loss after five minutes, and a drain can wait on a disruption budget.
+_SAME_STORY = timedelta(minutes=10)
+# A controller acts at once on a pod that has ended or is being deleted. Two clocks are compared.
+_REPLACED_WITHIN, _CLOCK_SLACK = timedelta(seconds=90), timedelta(seconds=2)
+
+
+def entry_of(dossier: Dossier) -> Entry | None:
+    if (removed := removal.find(dossier)) is None or (ref := dossier.ref) is None:
+        return None
+    by_pressure = removed.cause.category is Category.NODE_PRESSURE_EVICTION
+    conditions = tuple(node_pressure_eviction.conditions(removed)) if by_pressure else ()
+    controller_uid = dossier.pod.controller_uid if dossier.pod else ""
+    return Entry(dossier.key, ref, removed.at, removed.cause, conditions, dossier.node, controller_uid)
+
+
+def gather_links(dossier: Dossier, picture: Picture, docket: Docket, redactor: Redactor) -> None:
+    links, entry, pod = dossier.links, docket.removal(dossier.key), dossier.pod
+    links.company = _company(entry, links.company, picture, docket) if entry else None
+    links.preemptor = _preemptor(dossier, picture, docket) if entry and entry.cause is Cause.PREEMPTED else None
+    if pod is None:
+        return
+    if change := picture.templates.last_change(pod):
+        links.template_change = redactor.view(change)
+    pairs = _replacements(pod.controller_uid, picture, docket)
+    if successor := next((new for old, new in pairs if old.key == dossier.key), None):
+        ref = PodRef(successor.namespace, successor.name, successor.uid or None)
+        # A status has only the latest time that a pod became ready.
+        held = links.replacement.ready_at if links.replacement and links.replacement.pod == ref else None
+        links.replacement = Replacement(ref, min(filter(None, (held, successor.ready_at)), default=None))
+    if old := next((old for old, new in pairs if new.key == dossier.key), None):
+        relieved_at = picture.nodes.get(old.node or "", NodeHistory()).relieved_at(old.conditions, old.at)
+        before_it_came = relieved_at if relieved_at and pod.created_at and relieved_at < pod.created_at else None
+        links.predecessor = Predecessor(old.key, old.pod, old.cause, old.node, before_it_came)
+    elif links.predecessor and any(old.key == links.predecessor.key for old, _ in pairs):
+        links.predecessor = None
+
+
+def _replacements(controller_uid: str, picture: Picture, docket: Docket) -> list[tuple[Entry, PodRecord]]:
+    """Pairs each removed pod of a controller with the first that it made afterwards."""
+    removed = docket.of_controller(controller_uid)
+    if not removed:
+        return []
+    since = removed[0].at - _CLOCK_SLACK
+    made = [pod for pod in picture.pods_of(controller_uid) if pod.created_at and pod.created_at >= since]
+    made.sort(key=lambda pod: (pod.created_at, pod.key))
+    pairs = []
+    for entry in removed:
+        if successor := next((pod for pod in made if _can_replace(pod, entry, picture.pods.get(entry.key))), None):
+            made.remove(successor)
+            pairs.append((entry, successor))
+    return pairs
+
+
+def _can_replace(new: PodRecord, entry: Entry, old: PodRecord | None) -> bool:
+    assert new.created_at is not None
+    if new.key == entry.key or new.created_at < entry.at - _CLOCK_SLACK:
+        return False
+    if old and old.created_at and new.created_at < old.created_at:
+        return False
+    kind = new.owner.kind if new.owner else ""
+    if kind == "StatefulSet":
+        return new.name == entry.pod.name
+    if kind == "DaemonSet" and new.node not in ("", entry.node):
+        return False
+    ended = latest((entry.at, *((old.ended_at, old.deleting_since) if old else ()))) or entry.at
+    return new.created_at <= ended + _REPLACED_WITHIN
+
+
+def _company(entry: Entry, held: Company | None, picture: Picture, docket: Docket) -> Company | None:
+    if entry.node is None or not (entry.conditions or entry.cause in _DEPARTURES):
+        return None
+    history = picture.nodes.get(entry.node, NodeHistory())
+    group: list[Entry] = []
+    for other in (each for each in docket.on_node(entry.node) if _is_alike(each, entry)):
+        if group and not _continues(group[-1], other, history):
+            if entry in group:
+                break
+            group = []
+        group.append(other)
+    evictions = [each for each in group if each.conditions and each.cause is not Cause.PRESSURE_ADMISSION]
+    company = Company(
+        group[0].at, group[0].key, sorted({each.cause for each in group}), evictions[0].key if evictions else None
+    )
+    # The first of a long story may have left the docket, but those who met it remember.
+    for earlier in filter(None, (held, *(docket.companies.get(each.key) for each in group))):
+        if earlier.since < company.since and docket.removal(earlier.first) is None:
+            causes = sorted({*earlier.causes, *company.causes})
+            company = Company(earlier.since, earlier.first, causes, earlier.first_eviction or company.first_eviction)
+    docket.companies[entry.key] = company
+    return company
+
+
+def _is_alike(other: Entry, entry: Entry) -> bool:
+    return other.conditions[:1] == entry.conditions[:1] if entry.conditions else other.cause in _DEPARTURES
+
+
+def _continues(earlier: Entry, later: Entry, history: NodeHistory) -> bool:
+    if conditions := earlier.conditions[:1]:
+        relieved_at = history.relieved_at(conditions, earlier.at)
+        if relieved_at and relieved_at <= later.at:
+            return False
+        if history.had(conditions[0], earlier.at):
+            return True
+    return later.at - earlier.at <= _SAME_STORY
+
+
+def _preemptor(dossier: Dossier, picture: Picture, docket: Docket) -> Preemptor | None:
+    if (named := scheduler_rejection.named_preemptor(dossier)) is None:
+        return None
+    held = dossier.links.preemptor
+    uids = [named.uid] if named.uid else picture.namesakes(str(named))
+    pod = next((picture.pods[uid] for uid in sorted(uids) if uid in picture.pods), None)
+    ref = PodRef(pod.namespace, pod.name, pod.uid) if pod else held.pod if held else named
+    priority = pod.spec.priority if pod else held.priority if held else None
+    return Preemptor(ref, priority, ref.uid in docket.waiting or bool(held and held.waited))

@@ -1,0 +1,80 @@
+"""The node's history and series around each failure."""
+
+from datetime import datetime, timedelta
+
+from collector.incidents import episodes
+from collector.incidents.evidence.dossier import Dossier, NodeClock
+from collector.incidents.evidence.nodes import NodeHistory
+from collector.incidents.finding import AFTER, BEFORE
+from collector.incidents.picture import Picture
+from collector.kube.meta import latest
+from collector.signals import names
+from collector.signals.sample import Point
+from collector.signals.series import NodeSeries, Window, joined, union
+
+# A figure can be this old just from the kubelet's cache.
+_FAR_OFF_SECONDS = 60
+_CLOCK_WINDOW = timedelta(minutes=2)
+
+
+def gather_node(dossier: Dossier, picture: Picture) -> None:
+    moments, node = episodes.failure_times(dossier), dossier.node
+    history = dossier.node_history.merged(picture.nodes.get(node or "", NodeHistory()))
+    began = [dossier.links.company.since] if dossier.links.company else []
+    dossier.node_history = history.around([*moments, *began], BEFORE, AFTER)
+
+    clock = _clock(dossier, picture.series.on(node))
+    if clock.shift != dossier.clock.shift:
+        dossier.series, dossier.censuses = {}, {}
+    dossier.clock = clock
+    curves = joined(window(at - BEFORE, at + AFTER) for at in episodes.turning_points(dossier))
+    runs = joined((*curves, *(window(at - BEFORE, at) for at in moments)))
+    dossier.series = _series(dossier, dossier.series, picture.series.on(node), curves, runs, clock.shift)
+    dossier.backfill = _series(dossier, dossier.backfill, picture.backfill.on(node), curves, runs, 0)
+
+
+def samples_wanted_until(dossier: Dossier) -> datetime | None:
+    last = latest(episodes.turning_points(dossier))
+    return last + AFTER if last else None
+
+
+def window(start: datetime, end: datetime) -> Window:
+    return int(start.timestamp()), int(end.timestamp())
+
+
+def _series(
+    dossier: Dossier,
+    held: dict[str, list[Point]],
+    recent: NodeSeries,
+    curves: list[Window],
+    runs: list[Window],
+    shift: int,
+) -> dict[str, list[Point]]:
+    """Whole curves are kept for a few failures, and the container's own for each."""
+    sets = [recent.node, *(recent.pods[key] for key in {dossier.key, dossier.qualified_name} if key in recent.pods)]
+    gathered = {}
+    for name in sorted({*held, *(name for each in sets for name in each.by_name if not names.is_part(name))}):
+        windows = runs if names.is_of_container(name) else curves
+        fresh = (point for each in sets for point in each.within(name, windows, shift))
+        gathered[name] = union((*held.get(name, ()), *fresh), windows)
+    return {name: points for name, points in gathered.items() if points}
+
+
+def _clock(dossier: Dossier, recent: NodeSeries) -> NodeClock:
+    """A node stamps its samples and its failures by one clock, so they agree even when it is wrong.
+
+    Where they do not, as when something else wrote the failure, the samples are moved to the failure's clock.
+    """
+    sighting = episodes.last_sighting(dossier)
+    if sighting is None:
+        return NodeClock()
+    stamped, seen = sighting
+    lags = list(recent.clock_lag.within([window(seen - _CLOCK_WINDOW, seen + AFTER)]))
+    if not lags:
+        return dossier.clock
+    behind = min(lag for _, lag in lags)
+    # A kubelet that is stuck repeats one old time, which is no reading of its clock.
+    if abs(behind) <= _FAR_OFF_SECONDS or len({received - lag for received, lag in lags}) < 2:
+        return NodeClock()
+    delay = (seen - stamped).total_seconds()
+    return NodeClock(behind, shift=behind if abs(delay) < abs(delay - behind) else 0)

@@ -1,0 +1,144 @@
+"""Which incident led to this one, which story of a node it is part of, and how its workload recovered."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from collector import wording
+from collector.incidents.bundle import Episode, Recovery, incident_id
+from collector.incidents.causes import Category, Cause
+from collector.incidents.episodes import removal, wait
+from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.links import Company, Predecessor
+from collector.incidents.finding import AFTER, BEFORE, Finding
+from collector.kube.node import Node
+
+Trigger = Literal["spot_interruption", "consolidation", "maintenance"]
+
+# Since 1.34.2 the scheduler no longer says which taint.
+_PRESSURE_TAINT = re.compile(r"taint \{node\.kubernetes\.io/\w+-pressure|untolerated taint\(s\)|had taints that")
+# Matched against the reasons of a node's events, and against its taints.
+_TRIGGERS: tuple[tuple[Trigger, str], ...] = (
+    ("spot_interruption", r"(?i)SpotInterrupt|spot-itn|Preempt|OnInterruption|impending-node-termination"),
+    (
+        "consolidation",
+        r"^Disruption(?:Terminating|Launching)|^ScaleDown(?:Empty)?$|karpenter\.sh/disrupt|ToBeDeletedByCluster",
+    ),
+    (
+        "maintenance",
+        r"(?i)(?:Reboot|Redeploy|Terminate|Freeze)Scheduled|ScheduledEvent|scheduled-maintenance|Rebalance",
+    ),
+)
+_TELLING_EVENTS = re.compile(
+    r"NodeNot(?:Ready|Schedulable)|Shutdown|Rebooted|(?:Remov|Delet)ingNode|Instance(?:Terminat|Stopp)ing|Cordon"
+)
+_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "karpenter.sh/provisioner-name",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "kops.k8s.io/instancegroup",
+)
+_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+_SPOT_LABELS = (
+    "karpenter.sh/capacity-type",
+    "eks.amazonaws.com/capacityType",
+    "cloud.google.com/gke-spot",
+    "cloud.google.com/gke-preemptible",
+    "kubernetes.azure.com/scalesetpriority",
+)
+
+
+def cause_of(cluster: str, dossier: Dossier, finding: Finding) -> tuple[str, str] | None:
+    """The id of the incident that led to this one, and the evidence for the link."""
+    links, cause = dossier.links, finding.verdict.cause
+    if finding.episode == wait.EPISODE and links.predecessor and (why := _why_it_waits(dossier, links.predecessor)):
+        return incident_id(cluster, links.predecessor.key, removal.EPISODE), why
+    if cause is Cause.PRESSURE_ADMISSION and links.company and links.company.first_eviction:
+        why = "The same spell of pressure on this node evicted other pods; the first of those is linked as its cause."
+        return incident_id(cluster, links.company.first_eviction, removal.EPISODE), why
+    if cause is Cause.PREEMPTED and links.preemptor and links.preemptor.waited and links.preemptor.pod.uid:
+        why = f"The scheduler names pod {links.preemptor.pod} as the preemptor, whose wait is linked as the cause."
+        return incident_id(cluster, links.preemptor.pod.uid, wait.EPISODE), why
+    return None
+
+
+def recovery_of(dossier: Dossier, finding: Finding) -> Recovery | None:
+    if finding.episode != removal.EPISODE or (replacement := dossier.links.replacement) is None:
+        return None
+    ready_at = replacement.ready_at
+    seconds = max(0, round((ready_at - finding.first_seen).total_seconds())) if ready_at else None
+    return Recovery(replacement=replacement.pod, ready_at=ready_at, seconds=seconds)
+
+
+def episode_of(cluster: str, dossier: Dossier, finding: Finding) -> Episode | None:
+    company = dossier.links.company
+    if finding.episode != removal.EPISODE or company is None or finding.node is None:
+        return None
+    node = dossier.node_history.node_at(finding.first_seen)
+    eviction = finding.explanation.eviction
+    condition = eviction.conditions[0] if eviction and eviction.conditions else None
+    events = [] if condition else list(_telling_events(dossier, company.since, finding.last_seen))
+    signs = [reason for reason, _ in events] + ([taint.key for taint in node.spec.taints] if node else [])
+    trigger = (
+        None
+        if condition
+        else next((name for name, pattern in _TRIGGERS if any(re.search(pattern, sign) for sign in signs)), None)
+    )
+    kind = "pressure" if condition else _departure(dossier, company, node, finding, announced=bool(trigger or events))
+    if kind is None:
+        return None
+    labels = node.metadata.labels if node else {}
+    spot = _label(labels, _SPOT_LABELS)
+    return Episode(
+        id=incident_id(cluster, f"node {finding.node}", f"{condition or 'departure'} {company.since.isoformat()}"),
+        kind=kind,
+        node=finding.node,
+        started_at=company.since,
+        condition=condition,
+        trigger=trigger,
+        pool=_label(labels, _POOL_LABELS),
+        instance_type=_label(labels, _TYPE_LABELS),
+        spot=None if spot is None else spot.lower() in ("spot", "true"),
+        events=[f"{reason}: {wording.phrase(text)}" for reason, text in events],
+    )
+
+
+def _why_it_waits(dossier: Dossier, predecessor: Predecessor) -> str | None:
+    replaces = f"Its controller made it in place of pod {predecessor.pod} ({predecessor.cause})"
+    if predecessor.cause.category is not Category.NODE_PRESSURE_EVICTION:
+        return f"{replaces}."
+    on_taint = any(_PRESSURE_TAINT.search(notice.message) for notice in wait.rejections(dossier))
+    if on_taint and predecessor.relieved_at is None:
+        return f"{replaces}, and a taint kept it off a node while {predecessor.node} was under that pressure."
+    return None
+
+
+def _telling_events(dossier: Dossier, since: datetime, until: datetime) -> Iterator[tuple[str, str]]:
+    for event in dossier.node_history.events:
+        tells = _TELLING_EVENTS.search(event.reason) or any(
+            re.search(pattern, event.reason) for _, pattern in _TRIGGERS
+        )
+        if tells and event.happened_between(since - BEFORE, until + AFTER):
+            yield event.reason, event.text
+
+
+def _departure(
+    dossier: Dossier, company: Company, node: Node | None, finding: Finding, *, announced: bool
+) -> Literal["drain", "shutdown", "loss"] | None:
+    if Cause.NODE_SHUTDOWN in company.causes:
+        return "shutdown"
+    silent = dossier.node_history.status_at("Ready", finding.first_seen) in ("False", "Unknown")
+    if Cause.NODE_LOST in company.causes or (silent and Cause.TAINT_EVICTION in company.causes):
+        return "loss"
+    # The descheduler and the VPA evict a pod here and there, and that is no story of the node.
+    cordoned = node is not None and node.spec.unschedulable
+    return "drain" if cordoned or announced or Cause.TAINT_EVICTION in company.causes else None
+
+
+def _label(labels: dict[str, str], keys: tuple[str, ...]) -> str | None:
+    return next((labels[key] for key in keys if labels.get(key)), None)

@@ -1,0 +1,219 @@
+"""The words for a node's shortage: which line was crossed, why this pod went, and who used up the node."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from collector import wording
+from collector.signals import names
+from collector.signals.census import Census, Measure, Parts, Resident
+from collector.signals.crossing import Crossing
+from collector.signals.culprits import Culprits
+from collector.signals.ranking import RankedPod
+
+_SOURCES = {
+    "message": "as the kubelet's message gives it",
+    "configz": "as the kubelet is configured",
+    "default": "if the kubelet has the documented default; its own setting is not known",
+}
+_SINGULAR = {"inodes": "inode", "processes": "process"}
+OUTSIDE = {
+    Measure.MEMORY: "a system daemon or the kernel",
+    Measure.DISK: "images, the node's own logs or a hostPath volume",
+    Measure.INODES: "images, the node's own files or a hostPath volume",
+    Measure.PROCESSES: "a system daemon",
+}
+# The kubelet counts threads as process ids, and a pod's figure is of processes.
+_THREADS = " (a pod's threads are not counted as its own)"
+
+
+def amount(value: int, measure: Measure) -> str:
+    unit = names.unit(measure)
+    if unit == "bytes":
+        return wording.size(value)
+    return f"{value:,} {_SINGULAR[unit] if value == 1 else unit}"
+
+
+def pod_name(pod: Resident | RankedPod) -> str:
+    return f"{pod.namespace}/{pod.name}"
+
+
+def template_of(resident: Resident) -> str:
+    return f"{resident.template} in {resident.namespace}" if resident.template else f"pod {pod_name(resident)}"
+
+
+def describe_crossing(crossing: Crossing, candidates: tuple[str, ...], measure: Measure, at: datetime) -> Iterator[str]:
+    if crossing.signal is None:
+        yield f"No sample shows which signal it was, and the message does not say: {' or '.join(candidates)}."
+        return
+    threshold = crossing.threshold
+    matched = "; a sample holds the very figure that the message gives" if crossing.matched_message else ""
+    scope = ", the memory left to all pods together" if crossing.signal == names.ALLOCATABLE_MEMORY else ""
+    yield f"The signal was {crossing.signal}{scope}{matched}."
+    if threshold is None:
+        return
+    line = f"{threshold.kind or ''} threshold".strip() + f" is {amount(threshold.value, measure)}"
+    setting = (
+        f" ({threshold.setting}{f' for {threshold.grace_period}' if threshold.grace_period else ''})"
+        if threshold.setting
+        else ""
+    )
+    unknown = "" if threshold.kind else "; whether it is hard or soft is not known"
+    yield f"Its {line}{setting}, {_SOURCES[threshold.source]}{unknown}."
+    if crossing.crossed_at is not None:
+        first = datetime.fromtimestamp(crossing.crossed_at, UTC)
+        when = f"{wording.duration(at - first)} before the eviction" if first < at else "as the pod was evicted"
+        yield f"The samples first show it below that line at {wording.timestamp(first)}, {when}."
+    elif crossing.lowest is not None:
+        yield (
+            f"No sample crossed that line (the lowest is {amount(crossing.lowest, measure)}): "
+            "the kubelet looks more often than we do."
+        )
+
+
+def describe_ranking(ranking: list[RankedPod], victim: RankedPod | None, measure: Measure) -> str:
+    if victim is None or victim.usage is None:
+        return "The pod has no sample from before the eviction, so its place in the kubelet's order cannot be rebuilt."
+    first = ranking[0]
+    if first is not victim:
+        return (
+            f"Our order disagrees with the kubelet: by the last samples {pod_name(first)} ({_figures(first, measure)}) "
+            f"should have gone before this pod ({_figures(victim, measure)}). The kubelet had fresher figures."
+        )
+    rival = next((each for each in ranking[1:] if not each.exempt and each.usage is not None), None)
+    return f"It came first in the kubelet's order with {_figures(victim, measure)}: {_lead(victim, rival, measure)}."
+
+
+def describe_culprits(census: Census, culprits: Culprits, victim_key: str) -> Iterator[str]:
+    measure, at = census.measure, census.at
+    if outside := culprits.outside:
+        figures = [f"{amount(outside.usage, measure)} is in use outside them"] if outside.usage else []
+        figures += [f"{amount(outside.lost, measure)} went there in the last minutes"] if outside.lost else []
+        caveat = _THREADS if measure is Measure.PROCESSES else ""
+        yield f"No pod explains the loss{caveat}: {wording.listing(figures)}. That points to {OUTSIDE[measure]}."
+    if top := culprits.top:
+        who = "This pod" if top.key == victim_key else f"Pod {pod_name(top)}"
+        yield f"{who} used the most: {amount(top.usage(at) or 0, measure)}{_split(top.parts, measure)}."
+    if (fastest := culprits.fastest) and (growth := fastest.growth(at)):
+        who = "This pod" if fastest.key == victim_key else f"Pod {pod_name(fastest)}"
+        yield (
+            f"{who} grew fastest: by {amount(growth[0], measure)} in {wording.duration(timedelta(seconds=growth[1]))}."
+        )
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The pod to change, where the figures point to one."""
+
+    resident: Resident
+    usage: int
+
+    @classmethod
+    def of(cls, census: Census, culprits: Culprits) -> "Blame | None":
+        if culprits.outside:
+            return None
+        fastest, at = culprits.fastest, census.at
+        # A large pod that holds still within its request took only what it was promised.
+        growing = fastest and (fastest.growth(at) or (0, 0))[0] > (fastest.usage(at) or 0) * 0.2
+        notable = fastest and culprits.top and (fastest.usage(at) or 0) > (culprits.top.usage(at) or 0) * 0.1
+        excess = [each for each in census.present if each.last(at)]
+        by_request = census.measure in (Measure.MEMORY, Measure.DISK)
+        most = max(excess, key=lambda each: ((each.usage(at) or 0) - (each.request or 0) * by_request, each.key))
+        blamed = fastest if fastest and growing and notable and _is_over(fastest, census) else most
+        return cls(blamed, blamed.usage(at) or 0) if _is_over(blamed, census) else None
+
+
+def advice_for_culprit(blame: Blame, measure: Measure) -> Iterator[str]:
+    resident, template, using = blame.resident, template_of(blame.resident), amount(blame.usage, measure)
+    parts = resident.parts or Parts()
+    largest = max(filter(None, (parts.writable_layer, parts.logs, parts.empty_dir)), default=0)
+    if measure is Measure.MEMORY:
+        request = f"a request of {wording.size(resident.request)}" if resident.request else "no request"
+        if largest > blame.usage / 2:
+            yield f"Add a sizeLimit to the memory-backed emptyDir of {template}: it holds {wording.size(largest)}."
+        elif resident.limit:
+            yield (
+                f"Raise the memory request of {template} towards its {wording.size(resident.limit)} limit, "
+                f"or lower that limit: it used {using} with {request}."
+            )
+        else:
+            yield f"Give {template} a memory limit, and a request to match: it used {using} with {request}."
+    elif measure is Measure.DISK:
+        if largest and largest == parts.empty_dir:
+            yield (
+                f"Set a sizeLimit on the emptyDir of {template}, or move it to a volume claim: "
+                f"it holds {wording.size(largest)}."
+            )
+        elif largest and largest == parts.logs:
+            yield (
+                f"Have {template} log less, or lower the kubelet's containerLogMaxSize: "
+                f"its logs hold {wording.size(largest)}."
+            )
+        else:
+            verb = (
+                "Raise the ephemeral-storage request of"
+                if resident.limit
+                else "Set an ephemeral-storage request and limit on"
+            )
+            yield f"{verb} {template}: it wrote {using}{_split(resident.parts, measure)}."
+    elif measure is Measure.INODES:
+        yield (
+            f"Have {template} remove its small files, or move them to a volume claim: it holds {using}, "
+            "and no limit counts those."
+        )
+    else:
+        yield f"Find the leak of processes in {template}, which had {using}, and set the kubelet's podPidsLimit."
+
+
+def advice_for_outside(measure: Measure, node: str) -> str:
+    if measure is Measure.MEMORY:
+        return f"Find the daemon that took the memory of {node}, and reserve what it needs in systemReserved."
+    if measure is Measure.PROCESSES:
+        return f"Find what holds the processes and threads of {node} (`ps -eLf`), and reserve pids in systemReserved."
+    return f"Look on {node} for {OUTSIDE[measure]}; lower imageGCHighThresholdPercent or give it a larger disk."
+
+
+def _is_over(resident: Resident, census: Census) -> bool:
+    by_request = census.measure in (Measure.MEMORY, Measure.DISK)
+    return (resident.usage(census.at) or 0) > (resident.request or 0 if by_request else 0)
+
+
+def _figures(pod: RankedPod, measure: Measure) -> str:
+    usage = amount(pod.usage or 0, measure)
+    request = (
+        ""
+        if pod.request is None
+        else f" against a request of {wording.size(pod.request)}"
+        if pod.request
+        else " and no request"
+    )
+    return usage + request + ("" if pod.priority is None else f", at priority {pod.priority:,}")
+
+
+def _lead(victim: RankedPod, rival: RankedPod | None, measure: Measure) -> str:
+    """The first of the kubelet's keys on which the victim differs from the next in line."""
+    if rival is None:
+        return "no other pod that was sampled could be evicted"
+    by_request = measure in (Measure.MEMORY, Measure.DISK)
+    if by_request and (victim.above_request or 0) > 0 and rival.above_request is not None and rival.above_request <= 0:
+        return "it was the only evictable pod over its request"
+    if (victim.priority or 0) < (rival.priority or 0):
+        return f"the next in line, {pod_name(rival)}, has the higher priority {rival.priority:,}"
+    if not by_request:
+        return (
+            f"of the pods at that priority it had the most, and the next, {pod_name(rival)}, "
+            f"{amount(rival.usage or 0, measure)}"
+        )
+    nearest = (
+        "furthest over its request" if (victim.above_request or 0) > 0 else "nearest to its request, and none was over"
+    )
+    return f"of the pods at that priority it was {nearest}; next came {pod_name(rival)}"
+
+
+def _split(parts: Parts | None, measure: Measure) -> str:
+    if parts is None:
+        return ""
+    empty_dir = "a memory-backed emptyDir" if measure is Measure.MEMORY else "emptyDir volumes"
+    shares = ((parts.empty_dir, empty_dir), (parts.writable_layer, "writable layers"), (parts.logs, "logs"))
+    named = [f"{wording.size(size)} in {where}" for size, where in shares if size]
+    return f" ({', '.join(named)})" if named else ""

@@ -1,0 +1,93 @@
+"""The images and resources that each workload's pods have had, to tell what changed before a failure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from collector.incidents import workloads
+from collector.incidents.bundle import Workload
+from collector.incidents.evidence.links import TemplateChange
+from collector.incidents.evidence.pods import PodRecord
+from collector.kube import quantity
+from collector.kube.pod import Container, Resources
+
+_MAX_VERSIONS = 6
+
+Containers = tuple[Container, ...]
+WorkloadKey = tuple[str, Workload]
+
+
+@dataclass(slots=True)
+class _History:
+    versions: list[tuple[datetime, Containers]] = field(default_factory=list)  # By the first pod that had each.
+    heard_at: datetime | None = None
+
+
+class Templates:
+    def __init__(self) -> None:
+        self._workloads: dict[WorkloadKey, _History] = {}
+
+    def add(self, pod: PodRecord) -> WorkloadKey | None:
+        """The workload, if this told something new of it."""
+        if (key := key_of(pod)) is None or pod.created_at is None:
+            return None
+        history, containers = self._workloads.setdefault(key, _History()), _containers(pod)
+        history.heard_at = max(pod.at, history.heard_at or pod.at)
+        if any(each == containers and since <= pod.created_at for since, each in history.versions):
+            return None
+        versions = [version for version in history.versions if version[1] != containers] + [
+            (pod.created_at, containers)
+        ]
+        history.versions = sorted(versions, key=lambda version: (version[0], repr(version[1])))[-_MAX_VERSIONS:]
+        return key
+
+    def last_change(self, pod: PodRecord) -> TemplateChange | None:
+        """How the pod differs from the version that came last before it."""
+        key, containers = key_of(pod), _containers(pod)
+        history = self._workloads.get(key) if key else None
+        if history is None or pod.created_at is None:
+            return None
+        own = next((since for since, each in history.versions if each == containers), None)
+        others = [(since, each) for since, each in history.versions if each != containers and since < pod.created_at]
+        if own is None or not others:
+            return None
+        since, previous = others[-1]
+        differences = list(_differences(previous, containers))
+        # After a rollback, the version's first pod is older than the change.
+        return TemplateChange(own if own > since else pod.created_at, differences) if differences else None
+
+    def forget(self, living: Iterator[PodRecord], *, now: datetime, before: datetime) -> None:
+        for pod in living:
+            if (key := key_of(pod)) and key in self._workloads:
+                self._workloads[key].heard_at = now
+        self._workloads = {
+            key: each for key, each in self._workloads.items() if each.heard_at and each.heard_at >= before
+        }
+
+
+def key_of(pod: PodRecord) -> WorkloadKey | None:
+    if pod.owner is None or pod.is_static:
+        return None
+    return pod.namespace, workloads.deduce(pod.owner, pod.labels, pod.created_at)
+
+
+def _containers(pod: PodRecord) -> Containers:
+    return pod.spec.init_containers + pod.spec.containers
+
+
+def _differences(before: Containers, after: Containers) -> Iterator[str]:
+    old, new = ({each.name: each for each in containers} for containers in (before, after))
+    yield from (f"container {name} removed" for name in old if name not in new)
+    for name, container in new.items():
+        if name not in old:
+            yield f"container {name} added"
+            continue
+        if old[name].image != container.image:
+            yield f"image of {name} from {old[name].image} to {container.image}"
+        was, now = old[name].resources or Resources(), container.resources or Resources()
+        for kind, one, other in (("request", was.requests, now.requests), ("limit", was.limits, now.limits)):
+            for resource in sorted({*one, *other}):
+                if quantity.exact(one.get(resource)) != quantity.exact(other.get(resource)):
+                    yield (
+                        f"{resource} {kind} of {name} from {one.get(resource, 'none')} to {other.get(resource, 'none')}"
+                    )

@@ -1,0 +1,34 @@
+"""A cap on the rate of requests, under which the most urgent goes first."""
+
+import asyncio
+import heapq
+import itertools
+import time
+
+
+class Pacer:
+    def __init__(self, per_second: float) -> None:
+        self._spacing = 1 / per_second
+        self._free_at = 0.0
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def turn(self, patience: float = 0) -> None:
+        """A caller lets others pass for `patience` seconds and no longer, so none is starved."""
+        waiter = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (time.monotonic() + patience, next(self._arrivals), waiter))
+        if self._timer is None:
+            self._admit()
+        await waiter
+
+    def _admit(self) -> None:
+        now, self._timer = time.monotonic(), None
+        while self._waiting and self._free_at <= now:
+            waiter = heapq.heappop(self._waiting)[-1]
+            if not waiter.cancelled():
+                waiter.set_result(None)
+                # A timer that fired late is made up for, but idle time is not saved up.
+                self._free_at = max(self._free_at, now - 0.05) + self._spacing
+        if self._waiting:
+            self._timer = asyncio.get_running_loop().call_later(self._free_at - now, self._admit)

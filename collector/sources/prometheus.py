@@ -1,0 +1,164 @@
+"""A node's past from Prometheus, for when its kubelet could not be sampled."""
+
+import asyncio
+import math
+import re
+import ssl
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from string import Template
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from collector.config import Prometheus as Settings
+from collector.errors import InquestError, one_line
+from collector.kube.decoding import Decoder, Unreadable
+from collector.signals import names
+from collector.signals.sample import LARGEST_FIGURE, PodSample, Sample
+from collector.sources.api import Refused, Unreachable, checked, read_body
+
+# A range query repeats the last sample for five minutes, and hides peaks. A window of one step does neither.
+STEP_SECONDS = 15
+_MAX_REPLY_BYTES = 32 * 2**20
+CONTAINERS, PODS = "containers", "pods"
+
+
+def _root(metric: str, over_time: str = "max") -> str:
+    return f'{over_time}_over_time({metric}{{$node, id="/", device=~"/dev/.+"}}[$step])'
+
+
+_ALL_PODS = '{$node, id=~"/kubepods(.slice)?"}'
+# cAdvisor does not say which device holds the kubelet's directory, so these answer only where there is one.
+_ONE_DISK = ' and on() count(container_fs_limit_bytes{$node, id="/", device=~"/dev/.+"}) == 1'
+QUERIES = {
+    names.MEMORY: "max(machine_memory_bytes{$node}) - ("
+    'max(max_over_time(container_memory_working_set_bytes{$node, id="/"}[$step]))'
+    " or max(max_over_time(node_memory_working_set_bytes{$node}[$step])))",
+    names.ALLOCATABLE_MEMORY: f"max(container_spec_memory_limit_bytes{_ALL_PODS} > 0)"
+    f" - max(max_over_time(container_memory_working_set_bytes{_ALL_PODS}[$step]))",
+    "nodefs.available": f"(max({_root('container_fs_limit_bytes')})"
+    f" - max({_root('container_fs_usage_bytes')})){_ONE_DISK}",
+    "nodefs.inodesFree": f"min({_root('container_fs_inodes_free', 'min')}){_ONE_DISK}",
+    CONTAINERS: "max by (namespace, pod, container) (max_over_time("
+    'container_memory_working_set_bytes{$node, pod!="", container!="", container!="POD"}[$step]))',
+    PODS: "max by (namespace, pod) (max_over_time("
+    'container_memory_working_set_bytes{$node, pod!="", container="", image=""}[$step]))',
+}
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str] = {}
+    values: list[tuple[float, str]] = []
+
+
+class _Data(msgspec.Struct):
+    result: list[_Series] = []
+
+
+class _Reply(msgspec.Struct):
+    data: _Data
+
+
+_REPLY = Decoder(_Reply)
+
+
+class NoHistory(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    token_file: Path | None = None
+    ca_file: Path | None = None
+
+
+class Prometheus:
+    def __init__(self, server: Server, settings: Settings) -> None:
+        self._url, self._token_file, self._settings = _query_url(server.url), server.token_file, settings
+        self._queries = {name: query for name, query in (QUERIES | settings.queries).items() if query}
+        if unknown := [name for name in self._queries if name not in QUERIES and name not in names.NODE_SIGNALS]:
+            raise InquestError(f"prometheus.queries has {unknown[0]!r}, which is no series; see docs/configuration.md")
+        if server.token_file and self._url.user:
+            raise InquestError("--prometheus has credentials in its URL and a token file too; give one")
+        try:
+            self._headers()
+            self._tls = ssl.create_default_context(cafile=server.ca_file)
+        except (OSError, ValueError) as error:
+            raise InquestError(
+                f"cannot read the token or CA file for Prometheus: {one_line(error)}; check the path"
+            ) from None
+        self._session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+
+    async def history(self, node: str, start: datetime, end: datetime) -> list[Sample]:
+        # Steps on a fixed grid, so that two queries of one time give the same points.
+        first = int(start.timestamp()) // STEP_SECONDS * STEP_SECONDS
+        samples: dict[int, Sample] = {}
+        try:
+            async with asyncio.timeout(self._settings.timeout_seconds):
+                for name, query in self._queries.items():
+                    for series in await self._query(self._expand(query, node), first, end.timestamp()):
+                        for second, value in _points(series):
+                            sample = samples.setdefault(second, Sample(node, datetime.fromtimestamp(second, UTC)))
+                            _put(sample, name, series.metric, (second, value))
+        except (Refused, Unreachable, Unreadable, OSError) as error:
+            raise NoHistory(f"Prometheus could not be queried ({str(error) or 'no answer in time'}).") from None
+        if not samples:
+            raise NoHistory(f"Prometheus has no series with {self._settings.node_label}={node} in this time.")
+        for pod in (pod for sample in samples.values() for pod in sample.pods.values()):
+            # Many set-ups drop the series of a pod's own cgroup, and its containers' sum is the next best.
+            (second, _), *_ = pod.points.values()
+            pod.points.setdefault(names.POD_MEMORY, (second, sum(value for _, value in pod.points.values())))
+        return [samples[second] for second in sorted(samples)]
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    def _expand(self, query: str, node: str) -> str:
+        selector = f"{self._settings.node_label}={msgspec.json.encode(node).decode()}"
+        return Template(query).safe_substitute(node=selector, step=f"{STEP_SECONDS}s")
+
+    def _headers(self) -> dict[str, str]:
+        """The file is read each time, since tokens rotate."""
+        return {"Authorization": f"Bearer {self._token_file.read_text().strip()}"} if self._token_file else {}
+
+    async def _query(self, query: str, start: float, end: float) -> list[_Series]:
+        form = {"query": query, "start": str(start), "end": str(end), "step": str(STEP_SECONDS)}
+        request = self._session.post(
+            self._url, data=form, headers=self._headers(), ssl=self._tls, allow_redirects=False
+        )
+        async with checked(request) as response:
+            return _REPLY.decode(await read_body(response, _MAX_REPLY_BYTES)).data.result
+
+
+def _query_url(text: str) -> URL:
+    try:
+        url = URL(text)
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return url / "api/v1/query_range"
+    except ValueError:
+        pass
+    raise InquestError("--prometheus is not an HTTP URL; give one such as http://prometheus:9090")
+
+
+def _points(series: _Series) -> Iterator[tuple[int, int]]:
+    for second, text in series.values:
+        # NaN and infinities are no figures, and neither is less than nothing.
+        if (
+            re.fullmatch(r"[\d.]+(?:e[+-]?\d+)?", text)
+            and math.isfinite(value := float(text))
+            and value < LARGEST_FIGURE
+        ):
+            yield int(second), int(value)
+
+
+def _put(sample: Sample, name: str, labels: dict[str, str], point: tuple[int, int]) -> None:
+    if name not in (CONTAINERS, PODS):
+        sample.available[name] = point
+    elif (namespace := labels.get("namespace")) and (pod := labels.get("pod")):
+        series = names.POD_MEMORY if name == PODS else names.container_memory(labels.get("container", ""))
+        sample.pods.setdefault(f"{namespace}/{pod}", PodSample(namespace, pod, {})).points[series] = point

@@ -1,0 +1,27 @@
+"""Reads documents back together with the parts that they share."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from collector.store import tables
+from collector.store.packing import Shared, unpack
+
+T = TypeVar("T")
+
+_DIGESTS_PER_QUERY = 5000
+
+
+async def load(connection: AsyncConnection, stored: Iterable[bytes], kind: type[T]) -> list[T]:
+    documents = [Shared(data) for data in stored]
+    digests = sorted({digest for each in documents for digest in each.digests})
+    parts: dict[str, list[Any]] = {}
+    for start in range(0, len(digests), _DIGESTS_PER_QUERY):
+        wanted = tables.parts.c.digest.in_(digests[start : start + _DIGESTS_PER_QUERY])
+        parts |= {
+            row.digest: unpack(row.content, list)
+            for row in await connection.execute(select(tables.parts).where(wanted))
+        }
+    return [each.whole(parts, kind) for each in documents]

@@ -1,0 +1,50 @@
+from collector.coverage import Span
+from collector.observations import Cursor, Gap
+from collector.store.coverage import read_coverage
+from collector.store.filters import Filter
+from collector.store.records import Batch
+from collector.store.writer import Writer
+from tests.support.objects import at
+
+
+def watching(since, until, scope=""):
+    return {f"{name}{scope}": Cursor("1", at(until), at(since)) for name in ("pods", "events")}
+
+
+async def measured(store, **stored):
+    await Writer(store).commit(Batch("test", **stored))
+    (report,) = await read_coverage(store, Filter(), (at(0), at(1000)))
+    return report
+
+
+def periods(sight):
+    return [(each.start, each.end, each.reason) for each in sight.blind]
+
+
+async def test_a_watch_that_is_current_is_quiet_and_not_blind(store):
+    report = await measured(store, cursors=watching(-50, 960))
+    assert (report.watch.blind, report.watch.seen_share, report.namespaces, report.nodes) == ([], 1, None, [])
+
+
+async def test_before_the_start_a_gap_and_after_the_stop_are_blind_and_overlaps_count_once(store):
+    gaps = [Gap(source=source, start=at(300), end=at(400), reason="410") for source in ("pods", "events", "jobs")]
+    report = await measured(store, cursors=watching(100, 700, "/shop"), gaps=gaps)
+    stopped = "Inquest was not running."
+    assert periods(report.watch) == [
+        (at(0), at(100), stopped),
+        (at(300), at(400), "events: 410"),
+        (at(700), at(1000), stopped),
+    ]
+    assert (report.watch.seen_seconds, report.namespaces) == (500, ["shop"])
+
+
+async def test_each_node_has_its_own_account(store):
+    spans = [Span("fine", at(-5), at(980)), Span("flaky", at(0), at(600))]
+    gaps = [
+        Gap(source="summary", node=name, start=at(since), reason="403")
+        for name, since in (("flaky", 600), ("refusing", -9))
+    ]
+    report = await measured(store, cursors=watching(0, 1000), spans=spans, gaps=gaps)
+    assert report.watch.blind == []
+    assert {node.name: node.seen_share for node in report.nodes} == {"fine": 1, "flaky": 0.6, "refusing": 0}
+    assert periods(report.nodes[1]) == [(at(600), at(1000), "summary: 403")]

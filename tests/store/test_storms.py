@@ -1,0 +1,27 @@
+from sqlalchemy import func, select
+
+from collector.incidents.redaction import Redactor
+from collector.replay import replay
+from collector.store import tables
+from collector.store.filters import Filter
+from collector.store.reader import Reader
+from collector.store.writer import Writer
+from tests.support.scenes import storm
+
+
+async def test_a_node_that_loses_100_of_250_pods_gives_100_right_bundles_that_share_their_neighbours(store):
+    await replay(storm(), Writer(store), cluster="test", redactor=Redactor())
+    bundles = sorted([each async for each in Reader(store).bundles(Filter())], key=lambda each: each.pod.name)
+    assert len(bundles) == 100
+    for number, bundle in enumerate(bundles):
+        assert [row.name for row in bundle.eviction.ranking] == [f"p{n:03}" for n in range(number, 250)]
+        assert (bundle.cause, bundle.eviction.ranking_agrees, bundle.episode) == (
+            "memory_pressure",
+            True,
+            bundles[0].episode,
+        )
+    assert len(await Reader(store).related(bundles[50])) == 100
+    async with store.transaction() as connection:
+        parts = await connection.scalar(select(func.count()).select_from(tables.parts))
+    # Unshared, 100 rankings and 100 censuses would be some 2,800 parts.
+    assert parts < 700

@@ -1,0 +1,52 @@
+"""A real Prometheus, with a past of our choosing in its storage."""
+
+import shutil
+import subprocess
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from lab.cluster import wait
+from lab.ports import free_port
+
+
+@contextmanager
+def running_prometheus(folder, past="", config="{}"):
+    """`past` is in the OpenMetrics text format. Gives the server's URL and its process."""
+    if not (shutil.which("prometheus") and shutil.which("promtool")):
+        pytest.skip("prometheus and promtool are not installed; install the prometheus package")
+    (folder / "past.txt").write_text(past + "# EOF\n")
+    (folder / "prometheus.yaml").write_text(config)
+    subprocess.run(
+        ["promtool", "tsdb", "create-blocks-from", "openmetrics", "past.txt", "data"],
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
+    address = f"127.0.0.1:{free_port()}"
+    flags = [
+        "--config.file=prometheus.yaml",
+        "--storage.tsdb.path=data",
+        "--storage.tsdb.retention.time=100y",
+        f"--web.listen-address={address}",
+    ]
+
+    def is_ready():
+        with (
+            suppress(OSError),
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/-/ready"),
+        ):
+            return True
+
+    with subprocess.Popen(["prometheus", *flags], cwd=folder, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait(is_ready, 60, "Prometheus", every=0.1)
+            yield f"http://{address}", server
+        finally:
+            server.kill()
+
+
+def series(metric, labels, points):
+    selector = ",".join(f'{name}="{value}"' for name, value in labels.items())
+    return "".join(f"{metric}{{{selector}}} {value} {when.timestamp()}\n" for when, value in points)

@@ -1,0 +1,110 @@
+"""A node and its pods over time, from which evidence of an eviction is made."""
+
+import json
+from dataclasses import dataclass, field
+
+from collector.observations import Configured, Sampled
+from tests.support.objects import MI, at, event, node, pod, seen, stamp
+
+
+@dataclass
+class Tenant:
+    """`memory`, `layer` and `scratch` are in Mi: a number, or a function of the second."""
+
+    name: str
+    memory: object = 10
+    request: int = 0
+    priority: int = 0
+    layer: object = 0
+    scratch: object = 0
+    inodes: int = 0
+    until: float = float("inf")
+    more: dict = field(default_factory=dict)
+
+    def pod(self):
+        container = {"name": "main", "resources": {"requests": {"memory": f"{self.request}Mi"}}}
+        spec = {"priority": self.priority, "containers": [container], "volumes": [{"name": "scratch", "emptyDir": {}}]}
+        return pod(self.name, spec=spec | self.more.get("spec", {}), metadata=self.more.get("metadata"))
+
+    def stats(self, when, time):
+        memory, layer, scratch = (_bytes(each, when) for each in (self.memory, self.layer, self.scratch))
+        return {
+            "podRef": {"namespace": "shop", "name": self.name, "uid": self.more.get("uid", f"uid-{self.name}")},
+            "memory": {**time, "workingSetBytes": memory},
+            "containers": [{"name": "main", "rootfs": {"usedBytes": layer}, "logs": {"usedBytes": 0}}],
+            "volume": [{"name": "scratch", "usedBytes": scratch}],
+            "ephemeral-storage": {**time, "usedBytes": layer + scratch, "inodesUsed": self.inodes},
+        }
+
+
+def _bytes(figure, when):
+    return int((figure(when) if callable(figure) else figure) * MI)
+
+
+@dataclass
+class Scene:
+    """Memory and the node's disk are 1000Mi each. Sampled every 10 s, from second -120 to second 20."""
+
+    tenants: list
+    daemon: object = 50
+    images: object = 50
+    allocatable: int = 1000
+    imagefs: int | None = None
+    memory: int = 1000
+    version: str = "v1.34.0"
+    clock_offset: int = 0
+
+    def summary(self, when):
+        time = {"time": stamp(when + self.clock_offset)}
+        pods = [each.stats(when, time) for each in self.tenants if when < each.until]
+        used = sum(each["memory"]["workingSetBytes"] for each in pods)
+        layers = sum(each["containers"][0]["rootfs"]["usedBytes"] for each in pods) + _bytes(self.images, when)
+        volumes = sum(each["volume"][0]["usedBytes"] for each in pods)
+
+        def memory(capacity, taken):
+            return {**time, "availableBytes": capacity * MI - taken, "workingSetBytes": taken}
+
+        def disk(capacity, taken):
+            return {**time, "availableBytes": capacity * MI - taken, "capacityBytes": capacity * MI}
+
+        nodefs = disk(1000, volumes if self.imagefs else volumes + layers)
+        stats = {
+            "memory": memory(self.memory, used + _bytes(self.daemon, when)),
+            "systemContainers": [{"name": "pods", "memory": memory(self.allocatable, used)}],
+            "fs": nodefs,
+            "runtime": {"imageFs": disk(self.imagefs, layers) if self.imagefs else nodefs},
+        }
+        return {"node": stats, "pods": pods}
+
+    def evidence(self, edit=lambda summary: summary, seconds=range(-120, 21, 10)):
+        objects = [node(nodeInfo={"kubeletVersion": self.version}), *(each.pod() for each in self.tenants)]
+        samples = (
+            Sampled.from_reply("node-1", json.dumps(edit(self.summary(when))).encode(), at(when)) for when in seconds
+        )
+        return [*(seen(each, -200) for each in objects), *samples]
+
+
+def evicted(name, resource="memory", figures="", when=1):
+    figures = figures and "Threshold quantity: {}, available: {}. ".format(*figures.split())
+    return seen(event("Evicted", f"The node was low on resource: {resource}. {figures}", when, name=name), when)
+
+
+def configz(**settings):
+    return Configured.from_reply("node-1", json.dumps({"kubeletconfig": settings}).encode(), at(-200))
+
+
+def ramp(start, end, since=-120):
+    """From `start` to `end` between second `since` and second 0."""
+    return lambda when: start + (end - start) * min(max(1 - when / since, 0), 1)
+
+
+def storm(pods=250, lost=100):
+    """A node loses its most greedy pods within a minute, in the kubelet's order."""
+    tenants = [Tenant(f"p{n:03}", lambda when, n=n: 2000 - 5 * n + when / 100, request=100) for n in range(pods)]
+    times = [n * 60 // lost for n in range(lost)]
+    for tenant, when in zip(tenants, times, strict=False):
+        tenant.until = when + 5
+    scene = Scene(tenants, memory=400_000, allocatable=400_000)
+    observations = scene.evidence(seconds=range(-300, 121, 10))
+    observations += [evicted(tenant.name, when=when) for tenant, when in zip(tenants, times, strict=False)]
+    return sorted(observations, key=lambda each: each.at)
