@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import storm, watching
+from benchmarks import sheets, storm, watching
 
-BENCHMARKS = {"watching": watching.main, "storm": storm.main}
+BENCHMARKS = {"watching": watching.main, "storm": storm.main, "sheets": sheets.main}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     raise SystemExit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")

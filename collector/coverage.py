@@ -15,6 +15,8 @@ SAMPLING_SLACK = timedelta(minutes=3)
 # A quiet watch confirms its cursor, and a calm node is sampled, this seldom.
 _STILL_CURRENT = timedelta(seconds=90)
 _ESSENTIAL = ("pods", "events")
+# The sources of gaps that can hide a whole incident.
+BLINDING = (*_ESSENTIAL, "nodes", "investigator")
 
 
 class Span(msgspec.Struct):
@@ -59,7 +61,7 @@ def measure(
 ) -> Coverage:
     scopes = dict(_watched(cursors, window[1]))
     watched = [*scopes.values(), *((span.start, span.end) for span in spans if span.node is None)]
-    blinding = [gap for gap in gaps if gap.node is None and gap.source not in ("replicasets", "jobs", "store")]
+    blinding = [gap for gap in gaps if gap.node is None and gap.source in BLINDING]
     seen = subtract(watched, [_period(gap, window) for gap in blinding])
     watch = _sight(cluster, window, seen, blinding, sum(incidents.values()), "Inquest was not running.")
 

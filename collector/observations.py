@@ -22,6 +22,7 @@ class Change(msgspec.Struct, gc=False):
     type: str
     object: Object
     line: bytes  # The watch line, decoded whole only when the object is to be kept as evidence.
+    dumped: bool = False  # From a dump, in which `at` is only the newest time that the object mentions.
 
     @classmethod
     def from_line(cls, resource: Resource, line: bytes, at: datetime) -> "Change":
@@ -47,6 +48,7 @@ class Listed(msgspec.Struct):
     at: datetime
     resource: str
     namespace: str | None = None
+    fresh: bool = True  # False for a list of the past, which what is stored may be ahead of.
 
 
 class Sampled(msgspec.Struct):

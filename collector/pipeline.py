@@ -84,8 +84,8 @@ class Pipeline:
         cursors, self._cursors = self._cursors, {}
         *earlier, last = list(_batches(await self._changed())) or [[]]
         for keys in earlier:
-            await self._commit(Batch(cluster, self._settle(keys), known_until=known_until))
-        outcomes = self._settle(last)
+            await self._commit(Batch(cluster, await self._settle(keys), known_until=known_until))
+        outcomes = await self._settle(last)
         batch = Batch(
             cluster,
             outcomes,
@@ -111,9 +111,15 @@ class Pipeline:
                         investigator.relate(key)
                 changed |= dict.fromkeys(keys)
                 await asyncio.sleep(0)
-        return list(changed)
+        # A sheet of a large cluster takes a while, and no other failure should wait for it.
+        return sorted(changed, key=investigator.is_waiting)
 
-    def _settle(self, keys: list[str]) -> list[Outcome]:
+    async def _settle(self, keys: list[str]) -> list[Outcome]:
+        for key in keys:
+            with self._contained(key):
+                if job := self.investigator.sheet_job(key):
+                    await asyncio.to_thread(job)
+        # With no pause from here to the commit, so that a dossier is stored as it was settled.
         outcomes = []
         for key in keys:
             with self._contained(key):

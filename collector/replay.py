@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.dossier import Dossier
-from collector.incidents.investigator import Investigator
+from collector.incidents.investigator import Investigator, Outcome
 from collector.incidents.redaction import Redactor
 from collector.observations import Observation, Sampled
 from collector.pipeline import Pipeline, Supplier
+from collector.placement.findings import NodeRow
 from collector.store.records import Batch, Ledger
 
 # Over five hours at the shortest interval. Within this span the order of the input makes no difference.
@@ -17,13 +18,29 @@ _SAMPLES_BETWEEN_FLUSHES = _POINTS_PER_SERIES // 2
 
 
 class NoStore:
-    """A ledger that keeps nothing."""
+    """A ledger that keeps only the latest revision of each incident, in memory."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Bundle] = {}
+        self._sheets: dict[str, list[NodeRow]] = {}
 
     async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]:
         return []
 
     async def commit(self, batch: Batch) -> None:
-        pass
+        for outcome in batch.outcomes:
+            self.add(outcome)
+
+    def add(self, outcome: Outcome) -> None:
+        self._latest |= {bundle.id: bundle for bundle in outcome.revisions}
+        self._sheets |= outcome.sheets
+
+    def standing(self) -> list[Bundle]:
+        """Newest first."""
+        bundles = [bundle for bundle in self._latest.values() if not bundle.withdrawn]
+        for scheduling in filter(None, (bundle.scheduling for bundle in bundles)):
+            scheduling.attach(self._sheets)
+        return sorted(bundles, key=lambda bundle: (bundle.first_seen, bundle.id), reverse=True)
 
 
 async def replay(
@@ -57,11 +74,6 @@ async def analyze(
     observations: Iterable[Observation], *, cluster: str, redactor: Redactor, backfill: Supplier | None = None
 ) -> list[Bundle]:
     """The incidents that stand at the end, newest first."""
-    latest: dict[str, Bundle] = {}
-
-    def keep(bundle: Bundle) -> None:
-        latest[bundle.id] = bundle
-
-    await replay(observations, NoStore(), cluster=cluster, redactor=redactor, on_stored=keep, backfill=backfill)
-    standing = (bundle for bundle in latest.values() if not bundle.withdrawn)
-    return sorted(standing, key=lambda bundle: (bundle.first_seen, bundle.id), reverse=True)
+    ledger = NoStore()
+    await replay(observations, ledger, cluster=cluster, redactor=redactor, backfill=backfill)
+    return ledger.standing()

@@ -18,11 +18,12 @@ def size(count: int) -> str:
     return f"{value:.{digits}f}".rstrip("0").rstrip(".") + unit
 
 
-def quantity_above(count: int) -> str:
+def quantity_above(count: int, *, at_most: int | None = None) -> str:
     """A round figure for a manifest, with a tenth to spare."""
     mebibytes = math.ceil(count * 1.1 / 2**20)
     step = 10 ** max(0, len(str(mebibytes)) - 2)
-    return f"{math.ceil(mebibytes / step) * step}Mi"
+    rounded = math.ceil(mebibytes / step) * step
+    return f"{min(rounded, at_most // 2**20) if at_most else rounded}Mi"
 
 
 def amount(value: int, unit: str) -> str:

@@ -21,6 +21,8 @@ _COMMANDS = {
     "list": ("list_", "List stored incidents."),
     "show": ("show", "Show one incident."),
     "export": ("export", "Write whole bundles as JSON or YAML."),
+    "explain": ("explain", "Say why a pod is not running, node by node."),
+    "fit": ("fit", "Say how many replicas of a manifest would fit."),
     "coverage": ("coverage", "Tell whether it was quiet, or Inquest was blind."),
     "record": ("record", "Write what a cluster shows to a file."),
     "schema": ("schema", "Print the JSON Schema of an export."),

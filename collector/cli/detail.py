@@ -2,17 +2,18 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 import click
 
 from collector import wording
-from collector.cli import forensics, terminal
+from collector.cli import forensics, sheets, terminal
 from collector.cli.listing import describe_gap
 from collector.incidents.bundle import Bundle, Headline, Signal
 from collector.incidents.causes import Certainty
 from collector.incidents.story import Story
+from collector.placement import units
 from collector.signals import names
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -24,28 +25,34 @@ _LOG_LINES = 10
 
 def render(bundle: Bundle, related: Iterable[Headline]) -> Iterator[str]:
     story = Story.of(bundle, related)
-    width = max(60, min(shutil.get_terminal_size((120, 24)).columns, 140))
     colour = "yellow" if bundle.certainty is Certainty.UNCERTAIN or bundle.withdrawn else "red"
     verdict = click.style(f"{bundle.category} / {bundle.cause}", fg=colour, bold=True)
     yield f"{verdict}  ({'withdrawn' if bundle.withdrawn else bundle.certainty})"
-    yield from _wrapped(bundle.summary, "", width)
+    yield from wrapped(bundle.summary)
     yield ""
-    yield from _indented(terminal.table([(name, value) for name, value in _facts(bundle) if value is not None]))
-    sections = {
-        "Next steps": _bullets(bundle.next_steps, width),
-        "Reasoning": _bullets(bundle.reasoning, width),
-        "Numbers": _indented(terminal.table([(name, value) for name, value in _numbers(bundle) if value is not None])),
-        "The kubelet's order": _indented(forensics.ranking(bundle)),
-        "Kills": _indented(forensics.kills(bundle)),
-        "Chain": _indented(forensics.chain(bundle, story)),
-        "Episode": _indented(forensics.episode(story)),
-        "Recovery": _indented(forensics.recovery(story)),
+    yield from indented(terminal.table([(name, value) for name, value in _facts(bundle) if value is not None]))
+    parts = {
+        "Next steps": bullets(bundle.next_steps),
+        "Reasoning": bullets(bundle.reasoning),
+        "Numbers": indented(terminal.table([(name, value) for name, value in _numbers(bundle) if value is not None])),
+        "Nodes, when it was last rejected": indented(
+            sheets.table(bundle.scheduling.nodes if bundle.scheduling else ())
+        ),
+        "The kubelet's order": indented(forensics.ranking(bundle)),
+        "Kills": indented(forensics.kills(bundle)),
+        "Chain": indented(forensics.chain(bundle, story)),
+        "Episode": indented(forensics.episode(story)),
+        "Recovery": indented(forensics.recovery(story)),
         "Signals": _signals(bundle),
-        "Timeline (UTC)": _timeline(bundle, width),
+        "Timeline (UTC)": _timeline(bundle),
         "Last log lines": _log(bundle),
-        "Gaps": _bullets(map(describe_gap, bundle.gaps), width),
+        "Gaps": bullets(map(describe_gap, bundle.gaps)),
     }
-    for title, section in sections.items():
+    yield from sections(parts)
+
+
+def sections(parts: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    for title, section in parts.items():
         if lines := list(section):
             yield from ("", click.style(title, bold=True), *lines)
 
@@ -95,6 +102,7 @@ def _numbers(bundle: Bundle) -> Iterator[tuple[str, object]]:
         yield from ((name, wording.amount(value, unit)) for name, value in figures.items() if value is not None)
     if scheduling := bundle.scheduling:
         yield "Preemptor", scheduling.preemptor
+        yield "Requests", units.show_all(scheduling.requests or {}) or None
         for reason in scheduling.reasons:
             if reason.nodes is not None:
                 total = "" if scheduling.nodes_total is None else f" of {scheduling.nodes_total:,}"
@@ -118,7 +126,7 @@ def _signals(bundle: Bundle) -> Iterator[str]:
     if start <= bundle.last_seen <= end and start < end:
         column = min(int((bundle.last_seen - start) / (end - start) * _SPARKLINE_WIDTH), _SPARKLINE_WIDTH - 1)
         rows.append(("the failure", " " * column + "^", "", "", ""))
-    yield from _indented(terminal.table(rows))
+    yield from indented(terminal.table(rows))
 
 
 def _distinct(signals: list[Signal]) -> Iterator[Signal]:
@@ -130,29 +138,29 @@ def _distinct(signals: list[Signal]) -> Iterator[Signal]:
             yield signal
 
 
-def _timeline(bundle: Bundle, width: int) -> Iterator[str]:
+def _timeline(bundle: Bundle) -> Iterator[str]:
     day = None
     for entry in bundle.timeline:
         if entry.at.date() != day:
             day = entry.at.date()
             yield f"  {day}"
-        yield from _wrapped(entry.text, f"  {entry.at:%H:%M:%S}  {entry.source:<9}  ", width)
+        yield from wrapped(entry.text, f"  {entry.at:%H:%M:%S}  {entry.source:<9}  ")
 
 
 def _log(bundle: Bundle) -> Iterator[str]:
     for log in bundle.evidence.logs[-1:]:
-        yield from _indented(terminal.text(line.expandtabs()) for line in log.text.splitlines()[-_LOG_LINES:])
+        yield from indented(terminal.text(line.expandtabs()) for line in log.text.splitlines()[-_LOG_LINES:])
 
 
-def _bullets(items: Iterable[str], width: int) -> Iterator[str]:
-    return (line for item in items for line in _wrapped(item, "  - ", width))
+def bullets(items: Iterable[str]) -> Iterator[str]:
+    return (line for item in items for line in wrapped(item, "  - "))
 
 
-def _wrapped(text: str, lead: str, width: int) -> list[str]:
+def wrapped(text: str, lead: str = "") -> list[str]:
     # A name must stay whole, to be copied.
     return textwrap.wrap(
         terminal.text(text),
-        width,
+        max(60, min(shutil.get_terminal_size((120, 24)).columns, 140)),
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
         break_long_words=False,
@@ -160,5 +168,5 @@ def _wrapped(text: str, lead: str, width: int) -> list[str]:
     )
 
 
-def _indented(lines: Iterable[str]) -> Iterator[str]:
+def indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)

@@ -6,6 +6,7 @@ import click
 
 from collector import wording
 from collector.cli import terminal
+from collector.coverage import BLINDING
 from collector.incidents.bundle import Headline
 from collector.observations import Gap
 
@@ -30,7 +31,7 @@ def describe_gap(gap: Gap) -> str:
 
 def print_gaps(gaps: Sequence[Gap]) -> None:
     """Only those that can hide a whole incident. A missing sample is told in the bundles that it touches."""
-    blind = [gap for gap in gaps if gap.node is None]
+    blind = [gap for gap in gaps if gap.source in BLINDING]
     if blind:
         click.secho("\nGaps, in which incidents may have been missed:", bold=True)
     for gap in blind[:_GAPS_SHOWN]:

@@ -82,9 +82,12 @@ listen = all_of(
 paths = all_of(
     click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 )
-access = all_of(
+kubeconfig = all_of(
     option("--kubeconfig", metavar="FILE", help="As for kubectl. In a pod with none, its service account is used."),
     option("--context", metavar="NAME", help="The kubeconfig's context."),
+)
+access = all_of(
+    kubeconfig,
     option(
         "-n",
         "--namespace",

@@ -1,6 +1,7 @@
 """The bundle: one incident with its evidence. Programs depend on these fields, so they are only ever added to."""
 
 import hashlib
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ import orjson
 
 from collector.incidents.causes import Category, Cause, Certainty
 from collector.observations import Gap
+from collector.placement.findings import Accelerator, NodeRow, Remedy, Sheet
 from collector.signals.culprits import Consumer, OutsidePods
 from collector.signals.ranking import RankedPod
 from collector.signals.thresholds import Kind, Source
@@ -44,6 +46,20 @@ class Reason(msgspec.Struct, frozen=True):
     nodes: int | None
 
 
+class Victim(msgspec.Struct, frozen=True):
+    namespace: str | None
+    name: str | None
+    uid: str | None
+    priority: int | None
+
+
+class Autoscaler(msgspec.Struct, kw_only=True):
+    reporter: str
+    node_coming: bool
+    message: str
+    at: datetime
+
+
 class Scheduling(msgspec.Struct, kw_only=True):
     message: str
     nodes_total: int | None = None
@@ -52,7 +68,29 @@ class Scheduling(msgspec.Struct, kw_only=True):
     preemption: str | None = None
     truncated: bool = False
     bound_to: str | None = None
+    priority: int | None = None
     preemptor: PodRef | None = None
+    preemptor_priority: int | None = None
+    victims: list[Victim] = []
+    autoscaler: Autoscaler | None = None
+    requests: dict[str, int] | None = None
+    sheet: Sheet | None = None
+    nodes: list[NodeRow] = []
+    first_sheet: Sheet | None = None
+    first_nodes: list[NodeRow] = []
+    accelerator: Accelerator | None = None
+    remedies: list[Remedy] = []
+    would_not_help: list[str] = []
+    changes_at_binding: list[str] | None = None
+
+    @property
+    def sheet_ids(self) -> set[str]:
+        return {sheet.id for sheet in (self.sheet, self.first_sheet) if sheet}
+
+    def attach(self, rows: Mapping[str, list[NodeRow]]) -> None:
+        """A sheet's rows travel apart from the bundles that share them, until one is to be read."""
+        self.nodes = rows[self.sheet.id] if self.sheet else []
+        self.first_nodes = rows[self.first_sheet.id] if self.first_sheet else []
 
 
 class ContainerUsage(msgspec.Struct):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from collector.incidents.evidence.dossier import Dossier
-from collector.incidents.index import Index
+from collector.index import Index
 from collector.kube.meta import ObjectReference, latest
 
 _MAX_UNOPENED = 20_000

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from collector.incidents.bundle import PodRef
 from collector.incidents.causes import Cause
 from collector.incidents.evidence.links import Company
-from collector.incidents.index import Index
+from collector.index import Index
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class Entry:
     conditions: tuple[str, ...]  # The node's pressures behind it; none for any other kind of removal.
     node: str | None
     controller_uid: str
+    to_cluster_time: timedelta
+    priority: int | None
+    preemptor: str  # Its UID, or in old wordings its namespace and name.
 
 
 class Docket:
@@ -30,6 +33,7 @@ class Docket:
         self._removals: dict[str, Entry] = {}
         self._on_node: Index[str | None] = Index()
         self._of_controller: Index[str] = Index()
+        self._by_preemptor: Index[str] = Index()
 
     def removal(self, key: str) -> Entry | None:
         return self._removals.get(key)
@@ -40,14 +44,19 @@ class Docket:
     def of_controller(self, uid: str) -> list[Entry]:
         return self._in_order(self._of_controller[uid] if uid else ())
 
+    def preempted_by(self, *names: str) -> list[Entry]:
+        return self._in_order({key for name in names for key in self._by_preemptor[name]})
+
     def put(self, key: str, entry: Entry | None) -> None:
         if old := self._removals.pop(key, None):
             self._on_node.discard(old.node, key)
             self._of_controller.discard(old.controller_uid, key)
+            self._by_preemptor.discard(old.preemptor, key)
         if entry:
             self._removals[key] = entry
             self._on_node.add(entry.node, key)
             self._of_controller.add(entry.controller_uid, key)
+            self._by_preemptor.add(entry.preemptor, key)
 
     def strike(self, key: str) -> None:
         self.put(key, None)

@@ -1,28 +1,32 @@
 """Files each observation in the picture or a dossier, and marks the cases that it bears on."""
 
+from datetime import datetime
+
+from collector.dated import Dated
 from collector.incidents import episodes
 from collector.incidents.bundle import Log
 from collector.incidents.casebook import Casebook
-from collector.incidents.evidence.dated import Dated
 from collector.incidents.evidence.dossier import Dossier, SeenLog, shows_failure
 from collector.incidents.evidence.events import EventRecord
 from collector.incidents.evidence.nodes import NodeHistory
-from collector.incidents.evidence.pods import PodRecord
 from collector.incidents.finding import AFTER
+from collector.incidents.gathering.sheets import Draughtsman
 from collector.incidents.messages import kubelet
 from collector.incidents.picture import Picture
 from collector.incidents.redaction import Redactor
 from collector.kube.event import Event
-from collector.kube.meta import ObjectReference, Owned, stable_uid
+from collector.kube.meta import Described, ObjectReference, Owned, stable_uid
 from collector.kube.node import Node
 from collector.kube.pod import Pod
+from collector.kube.records import PodRecord
 from collector.observations import Backfilled, Change, Configured, Gap, Listed, LogTail, Observation, Sampled
 
 _CREATION_REASONS = ("FailedCreate", "SuccessfulCreate")
 
 
 class Clerk:
-    def __init__(self, picture: Picture, casebook: Casebook, redactor: Redactor) -> None:
+    def __init__(self, picture: Picture, casebook: Casebook, draughtsman: Draughtsman, redactor: Redactor) -> None:
+        self._draughtsman = draughtsman
         self._picture, self._book, self._redactor = picture, casebook, redactor
 
     def file(self, observation: Observation) -> None:
@@ -33,6 +37,7 @@ class Clerk:
             case Change(object=Event() as event):
                 self._event(EventRecord.of(event, at, self._redactor))
             case Change(object=Node() as node):
+                self._reconsider(self._picture.inventory.add_object(node, observation))
                 self._node(
                     node.metadata.name, NodeHistory.of_node(self._redactor.view(node), at, deleted=observation.deleted)
                 )
@@ -41,11 +46,16 @@ class Clerk:
                     metadata, observation.resource.kind, gone_at=at if observation.deleted else None
                 ):
                     self._book.notify(("owner", metadata.uid))
+            case Change(object=Described() as item):
+                self._reconsider(self._picture.inventory.add_object(item, observation))
             case Sampled():
                 self._sample(observation)
             case Backfilled(samples=samples):
                 for sample in samples:
                     self._picture.backfill.add(sample, at=at.timestamp())
+                    # The kubelet's own figures are of more signals, and exact.
+                    if not self._picture.nodes.get(sample.node, NodeHistory()).capacities:
+                        self._picture.add_capacity(sample)
                     self._book.notify(("node", sample.node))
             case Configured():
                 self._node(observation.node, NodeHistory(configs=[Dated(at, observation.config)]))
@@ -54,17 +64,25 @@ class Clerk:
             case Gap(node=node_name):
                 self._picture.add_gap(observation)
                 self._book.touch(self._book.followers["node", node_name] if node_name else self._book.cases)
-            case Listed(resource="pods"):
-                self._picture.add_pod_list(observation)
-                self._book.touch(self._book.cases)
+            case Listed():
+                self._picture.inventory.add_list(observation)
+                self._reconsider(at)
+                if observation.resource == "pods":
+                    self._book.touch(self._book.cases)
+
+    def _reconsider(self, since: datetime | None) -> None:
+        """Where pods can go has changed, and it may be that this was before a sheet's moment."""
+        if since:
+            self._book.touch(self._draughtsman.outdate(since))
+            self._book.notify(("sheetless", True))
 
     def _pod(self, pod: Pod, change: Change) -> None:
-        record = PodRecord.of(pod, change.at, deleted=change.deleted)
-        key, book = record.key, self._book
-        known = self._picture.pods.get(key)
-        merged = self._picture.add_pod(record)
+        known, merged, changed_since = self._picture.inventory.add_pod(pod, change)
+        key, book = merged.key, self._book
+        if changed_since:
+            book.touch(self._draughtsman.outdate(changed_since))
         if known is None or change.deleted:
-            self._namesake(record.qualified_name, record.uid)
+            self._namesake(merged.qualified_name, merged.uid)
         if known is None or _milestones(known) != _milestones(merged):
             for topic in (
                 ("sibling", merged.controller_uid),
@@ -77,7 +95,7 @@ class Clerk:
             if pod.metadata.generation <= 1 and (workload := self._picture.templates.add(merged)):
                 book.notify(("template", workload))
         if shows_failure(pod):
-            news = Dossier.of_pod(pod, record, change, self._redactor)
+            news = Dossier.of_pod(pod, merged, change, self._redactor)
             book.open(key, news.about).dossier.absorb(news)
         elif key in book.cases:
             book.changed[key] = None

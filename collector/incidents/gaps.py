@@ -8,10 +8,12 @@ from collector import wording
 from collector.incidents.causes import Category
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.finding import AFTER, BEFORE, Finding
+from collector.kube.resources import FOR_PLACEMENT
 from collector.observations import Gap
 from collector.signals import names
 
 _NEEDS_SAMPLES = (Category.NODE_PRESSURE_EVICTION, Category.CONTAINER_OOM)
+_OF_SHEETS = {resource.name for resource in FOR_PLACEMENT}
 _OF_SAMPLES = ("summary", "prometheus")
 # Longer than a calm node goes between samples.
 _STALE = timedelta(seconds=90)
@@ -19,6 +21,8 @@ _STALE = timedelta(seconds=90)
 
 def touches(gap: Gap, finding: Finding) -> bool:
     if gap.node and gap.node != finding.node:
+        return False
+    if gap.source in _OF_SHEETS and finding.explanation.scheduling is None:
         return False
     if gap.source in _OF_SAMPLES:
         return gap.overlaps(finding.first_seen - BEFORE, finding.last_seen + AFTER)

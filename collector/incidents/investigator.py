@@ -5,6 +5,7 @@
 the others, and `settle` gives the revisions of one.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -19,11 +20,13 @@ from collector.incidents.finding import Finding
 from collector.incidents.gaps import touches
 from collector.incidents.gathering.links import entry_of, gather_links
 from collector.incidents.gathering.neighbours import gather_censuses
-from collector.incidents.gathering.node import gather_node, samples_wanted_until
+from collector.incidents.gathering.node import gather_clock, gather_node, samples_wanted_until
 from collector.incidents.gathering.pod import adopt_events, gather_pod, gather_workload, owner_of
+from collector.incidents.gathering.sheets import Draughtsman, Sheets
 from collector.incidents.picture import Picture
 from collector.incidents.redaction import Redactor
 from collector.kube.meta import earliest, latest
+from collector.kube.node import Node
 from collector.observations import Observation
 
 # Long enough for a deleted pod's last events, and for the series before a failure.
@@ -38,11 +41,12 @@ class Outcome:
     dossier: Dossier
     revisions: list[Bundle]
     unfinished: bool  # An incident is unresolved, or a replacement is not yet ready.
+    sheets: Sheets  # The rows that the revisions refer to, where they are new.
 
     @property
     def worth_storing(self) -> bool:
         # Without its namesakes, an event that outlives its pod would be taken for a second failure.
-        return bool(self.revisions or self.dossier.namesakes)
+        return bool(self.revisions or self.sheets or self.dossier.namesakes)
 
 
 class Investigator:
@@ -52,7 +56,8 @@ class Investigator:
         self.now: datetime | None = None
         self._redactor = redactor
         self._book, self._docket = Casebook(), Docket()
-        self._clerk = Clerk(self.picture, self._book, redactor)
+        self._draughtsman = Draughtsman(self.picture.inventory, redactor)
+        self._clerk = Clerk(self.picture, self._book, self._draughtsman, redactor)
 
     @property
     def backlog(self) -> int:
@@ -98,11 +103,19 @@ class Investigator:
                 self._book.touch(self._affected_by(entry, corrected=old is not None))
                 self._book.notify(("sibling", entry.controller_uid))
                 self._book.notify(("bereaved", entry.controller_uid))
+                self._book.touch([entry.preemptor, *self.picture.namesakes(entry.preemptor)])
             self._docket.put(key, new)
         if key not in self._docket.waiting and episodes.wait.rejections(dossier):
             self._docket.waiting.add(key)
             self._book.notify(("pod", key))
             self._book.notify(("pod", dossier.qualified_name))
+
+    def is_waiting(self, key: str) -> bool:
+        return key in self._docket.waiting
+
+    def sheet_job(self, key: str) -> Callable[[], None] | None:
+        """Work that `settle` would otherwise do itself. It may run in a thread while observations go on."""
+        return self._draughtsman.job(self._book.cases[key].dossier, self.now) if key in self._docket.waiting else None
 
     def settle(self, key: str) -> Outcome:
         case = self._book.cases[key]
@@ -111,12 +124,13 @@ class Investigator:
         gather_links(dossier, self.picture, self._docket, self._redactor)
         gather_node(dossier, self.picture)
         gather_censuses(dossier, self.picture, self._docket)
+        sheets = self._draughtsman.gather(dossier, self.now) if key in self._docket.waiting else {}
         findings = assembly.current_findings(dossier)
         known = {gap.identity for gap in dossier.gaps}
         gaps = self.picture.gaps_of(dossier.about.namespace, dossier.node)
         dossier.note_gaps(gap for gap in gaps if gap.identity in known or any(touches(gap, each) for each in findings))
         self._schedule(case, findings)
-        return Outcome(dossier, list(assembly.revise(self.cluster, dossier, findings)), case.unfinished)
+        return Outcome(dossier, list(assembly.revise(self.cluster, dossier, findings)), case.unfinished, sheets)
 
     def forget(self) -> None:
         """Bounds memory in a long run. Call it only when all that was settled is stored and the watches are current."""
@@ -132,6 +146,7 @@ class Investigator:
             elif case.dossier.about.kind == "Pod" and key not in self.picture.pods and not case.dossier.gone_at:
                 case.dossier.missing_since = self.now
                 book.touch([key])
+        self._draughtsman.forget(before=horizon)
         book.forget_unopened(before=self.now - _EVENT_LIFETIME)
         self.picture.forget(
             now=self.now, gone_before=horizon, ended_before=self.now - timedelta(days=1), has_dossier=book.dossier
@@ -146,6 +161,7 @@ class Investigator:
             nameless.namesakes |= {uid: life for uid in uids if (life := self._life(uid))}
             adopt_events(dossier, nameless)
         gather_workload(dossier, self.picture)
+        gather_clock(dossier, self.picture)
         return dossier
 
     def _life(self, uid: str) -> Life | None:
@@ -177,6 +193,7 @@ class Investigator:
         topics: set[Topic] = {
             ("node", dossier.node),
             ("node", links.predecessor and links.predecessor.node),
+            ("sheetless", dossier.key in self._docket.waiting and Node not in self.picture.inventory.objects),
             ("owner", owner and owner.uid),
             ("template", pod and templates.key_of(pod)),
             # Thousands of replicas can be Pending together, and only a removal ties one to another.

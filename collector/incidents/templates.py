@@ -7,9 +7,9 @@ from datetime import datetime
 from collector.incidents import workloads
 from collector.incidents.bundle import Workload
 from collector.incidents.evidence.links import TemplateChange
-from collector.incidents.evidence.pods import PodRecord
 from collector.kube import quantity
 from collector.kube.pod import Container, Resources
+from collector.kube.records import PodRecord
 
 _MAX_VERSIONS = 6
 

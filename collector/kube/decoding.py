@@ -7,6 +7,8 @@ import msgspec
 
 T = TypeVar("T")
 
+_TEXTS = ("labels", "matchLabels", "nodeSelector", "values", "value")
+
 
 class Unreadable(ValueError):
     """The bytes are not JSON, or not the kind of object that was expected."""
@@ -44,21 +46,22 @@ def document(data: bytes) -> Any:
 def _tidy(value: Any) -> Any:
     """Leaves out nulls and empty strings, which Go and hand-edited files write for what is absent."""
     if isinstance(value, dict):
-        return {key: _labels(item) if key == "labels" else _tidy(item) for key, item in value.items() if _is_set(item)}
+        return {
+            key: _texts(item) if key in _TEXTS else _tidy(item) for key, item in value.items() if _is_set(key, item)
+        }
     if isinstance(value, list):
         return [_tidy(item) for item in value if item is not None]
     return value
 
 
-def _is_set(value: Any) -> bool:
-    return value is not None and value != ""
+def _is_set(key: str, value: Any) -> bool:
+    return value is not None and (value != "" or key == "storageClassName")
 
 
-def _labels(labels: Any) -> Any:
+def _texts(value: Any) -> Any:
     """An empty label is still a label, and YAML makes a number of an unquoted one."""
-    if not isinstance(labels, dict):
-        return labels
-    return {
-        key: value if isinstance(value, str) else "" if value is None else json.dumps(value)
-        for key, value in labels.items()
-    }
+    if isinstance(value, dict):
+        return {key: _texts(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_texts, value))
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)

@@ -64,13 +64,17 @@ class Condition(View):
     last_transition_time: datetime | None = None
 
 
-class Owned(View):
-    """A ReplicaSet or Job, of which only the owner matters."""
+class Described(View):
+    """An object with the usual metadata."""
 
     metadata: ObjectMeta
 
     def latest_time(self) -> datetime | None:
         return moment(self.metadata.creation_timestamp)
+
+
+class Owned(Described):
+    """A ReplicaSet or Job, of which only the owner matters."""
 
 
 def stable_uid(uid: str) -> str:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from collector.kube.meta import Condition, ObjectMeta, View, latest
+from collector.kube.meta import Condition, Described, View, latest
 from collector.kube.quantity import Quantity
 
 DEFAULT_KUBELET_PORT = 10250
@@ -17,6 +17,9 @@ class Taint(View):
     value: str = ""
     effect: str = ""
     time_added: datetime | None = None
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
 
 
 class NodeSpec(View):
@@ -55,8 +58,7 @@ class NodeStatus(View):
     node_info: NodeInfo | None = None
 
 
-class Node(View):
-    metadata: ObjectMeta
+class Node(Described):
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
 

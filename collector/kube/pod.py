@@ -5,8 +5,12 @@ from datetime import datetime, timedelta
 import msgspec
 
 from collector.kube import quantity
+from collector.kube.constraints import Affinity, ContainerPort, PodAffinityTerm, SpreadConstraint, Toleration
 from collector.kube.meta import Condition, ObjectMeta, View, latest, moment
+from collector.kube.node import Taint
 from collector.kube.quantity import Quantity
+from collector.kube.selectors import NodeSelector
+from collector.kube.storage import Volume
 
 FINISHED_PHASES = ("Succeeded", "Failed")
 _LONGEST_GRACE = 10**9
@@ -29,6 +33,7 @@ class Container(View):
     image: str = ""
     resources: Resources | None = None
     restart_policy: str = ""
+    ports: tuple[ContainerPort, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -41,14 +46,8 @@ class Container(View):
         return self.resources.limit(resource) if self.resources else None
 
 
-class EmptyDir(View):
-    medium: str = ""
-    size_limit: Quantity | None = None
-
-
-class Volume(View):
+class Named(View):
     name: str = ""
-    empty_dir: EmptyDir | None = None
 
 
 class PodSpec(View):
@@ -62,6 +61,31 @@ class PodSpec(View):
     priority: int = 0
     priority_class_name: str = ""
     termination_grace_period_seconds: int = 30
+    active_deadline_seconds: int | None = None
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_network: bool = False
+    scheduler_name: str = ""
+    runtime_class_name: str = ""
+    scheduling_gates: tuple[Named, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+
+    @property
+    def node_affinity(self) -> NodeSelector | None:
+        return self.affinity.node_affinity.required if self.affinity and self.affinity.node_affinity else None
+
+    @property
+    def pod_affinity(self) -> tuple[PodAffinityTerm, ...]:
+        return self.affinity.pod_affinity.required if self.affinity and self.affinity.pod_affinity else ()
+
+    @property
+    def anti_affinity(self) -> tuple[PodAffinityTerm, ...]:
+        return self.affinity.pod_anti_affinity.required if self.affinity and self.affinity.pod_anti_affinity else ()
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
     def container(self, name: str | None) -> Container | None:
         return next((each for each in (*self.containers, *self.init_containers) if each.name == name), None)
@@ -114,6 +138,7 @@ class ContainerStatus(View):
     name: str = ""
     restart_count: int = 0
     resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
     state: ContainerState = msgspec.field(default_factory=ContainerState)
     last_state: ContainerState = msgspec.field(default_factory=ContainerState)
 
@@ -128,6 +153,9 @@ class PodStatus(View):
     reason: str = ""
     message: str = ""
     start_time: datetime | None = None
+    nominated_node_name: str = ""
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

@@ -6,13 +6,14 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from collector.kube import policy, storage
 from collector.kube.decoding import Decoder
 from collector.kube.event import Event
-from collector.kube.meta import Owned
+from collector.kube.meta import Described, Owned
 from collector.kube.node import Node
 from collector.kube.pod import Pod
 
-Object = Pod | Event | Node | Owned
+Object = Pod | Event | Described
 T = TypeVar("T", bound=Object)
 
 
@@ -49,6 +50,23 @@ NODES = Resource("nodes", "Node", "v1", Node, namespaced=False)
 REPLICA_SETS = Resource("replicasets", "ReplicaSet", "apps/v1", Owned)
 JOBS = Resource("jobs", "Job", "batch/v1", Owned)
 
-RESOURCES = (PODS, EVENTS, NODES, REPLICA_SETS, JOBS)
+# What else the scheduler's filters and the remedies look at.
+FOR_PLACEMENT = (
+    Resource("namespaces", "Namespace", "v1", policy.Namespace, namespaced=False),
+    Resource("persistentvolumeclaims", "PersistentVolumeClaim", "v1", storage.Claim),
+    Resource("persistentvolumes", "PersistentVolume", "v1", storage.PersistentVolume, namespaced=False),
+    Resource("storageclasses", "StorageClass", "storage.k8s.io/v1", storage.StorageClass, namespaced=False),
+    Resource("csinodes", "CSINode", "storage.k8s.io/v1", storage.CsiNode, namespaced=False),
+    Resource("poddisruptionbudgets", "PodDisruptionBudget", "policy/v1", policy.DisruptionBudget),
+)
+# These act when a pod is created, so they matter only for a manifest.
+FOR_ADMISSION = (
+    Resource("limitranges", "LimitRange", "v1", policy.LimitRange),
+    Resource("resourcequotas", "ResourceQuota", "v1", policy.ResourceQuota),
+    Resource("priorityclasses", "PriorityClass", "scheduling.k8s.io/v1", policy.PriorityClass, namespaced=False),
+    Resource("runtimeclasses", "RuntimeClass", "node.k8s.io/v1", policy.RuntimeClass, namespaced=False),
+)
+
+RESOURCES = (PODS, EVENTS, NODES, REPLICA_SETS, JOBS, *FOR_PLACEMENT, *FOR_ADMISSION)
 BY_NAME = {resource.name: resource for resource in RESOURCES}
 BY_KIND = {resource.kind: resource for resource in RESOURCES}

@@ -23,6 +23,10 @@ class Measure(StrEnum):
     PROCESSES = names.POD_PROCESSES
 
     @property
+    def is_ranked_by_request(self) -> bool:
+        return self in (Measure.MEMORY, Measure.DISK)
+
+    @property
     def requested_as(self) -> str | None:
         return {Measure.MEMORY: "memory", Measure.DISK: "ephemeral-storage", Measure.INODES: "ephemeral-storage"}.get(
             self
@@ -48,6 +52,7 @@ class Resident(msgspec.Struct, kw_only=True, omit_defaults=True):
     limit: int | None = None
     priority: int | None = None
     exempt: bool = False
+    caps_empty_dirs: bool = False
     template: str | None = None  # What a person edits to change it.
     began: int | None = None
     left: int | None = None  # When it had ended, or was itself evicted.
@@ -55,9 +60,14 @@ class Resident(msgspec.Struct, kw_only=True, omit_defaults=True):
     def last(self, at: int) -> Point | None:
         return latest_point(self.points, at)
 
-    def usage(self, at: int) -> int | None:
-        point = self.last(at)
-        return point[1] if point else None
+    def usage(self, at: int, filesystem: str | None = None) -> int | None:
+        """`filesystem` names a disk signal on a node whose writable layers are apart from its logs and volumes."""
+        point, layer = self.last(at), self.parts.writable_layer if self.parts else None
+        if point is None or filesystem is None:
+            return point[1] if point else None
+        if layer is None:
+            return None
+        return max(0, point[1] - layer) if filesystem.startswith("nodefs") else layer
 
     def growth(self, at: int) -> tuple[int, int] | None:
         """How much more it used, over how many seconds."""

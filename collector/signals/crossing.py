@@ -81,7 +81,7 @@ def _threshold(signal: str, thresholds: Thresholds, stated: int | None, lowest: 
 def _crossed_at(points: Sequence[Point], threshold: int, at: int) -> int | None:
     """The start of the last stretch below the line."""
     before = [point for point in points if point[0] <= at + _SHORTLY_AFTER]
-    while before and before[-1][1] >= threshold and before[-1][0] >= at:
+    while before and before[-1][1] >= threshold and before[-1][0] >= at - _RECENT:
         before.pop()
     below = list(takewhile(lambda point: point[1] < threshold, reversed(before)))
-    return below[-1][0] if below else None
+    return below[-1][0] if below and below[0][0] >= at - _RECENT else None

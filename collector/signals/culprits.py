@@ -1,7 +1,7 @@
 """Who used up the node. That need not be the pod that the kubelet evicted, nor a pod at all."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -10,11 +10,16 @@ from collector.signals.census import GROWTH_WINDOW, Census, Measure, Parts, Resi
 from collector.signals.sample import Point
 from collector.signals.thresholds import Thresholds
 
+Curves = Mapping[str, Sequence[Point]]
+
 # Less than this share of a resource, lost within the window, is ordinary drift.
 _NOTABLE_LOSS = 0.05
 # The figures of pods and node are measured at different moments, so pods are cleared only by a wide margin.
 _PODS_EXPLAIN = 0.3
+# A pod with less than this share of what is in use is not the one to change, whatever its request.
+_NOTABLE_SHARE = 0.1
 _SHORT, _NEAR_THE_LINE = 0.3, 1.5
+_FRESH_SECONDS = 30
 
 
 class Consumer(msgspec.Struct, kw_only=True):
@@ -38,36 +43,59 @@ class OutsidePods(msgspec.Struct, kw_only=True):
 class Culprits:
     top: Resident | None = None
     fastest: Resident | None = None
+    unsampled: list[Resident] = field(default_factory=list)
+    saw_shortage: bool = False
+    top_is_notable: bool = False
     outside: OutsidePods | None = None
+    blamed: Resident | None = None  # The pod to change.
 
 
-def shows_shortage(signal: str, series: Mapping[str, Sequence[Point]], thresholds: Thresholds, at: int) -> bool:
+def shows_shortage(signal: str, series: Curves, thresholds: Thresholds, at: int) -> bool:
     """Whether the samples saw it coming. Where it came between two of them, they say nothing of who brought it."""
-    last = latest_point(series.get(signal, ()), at)
+    points = [point for point in series.get(signal, ()) if point[0] <= at]
+    if (last := latest_point(points, at)) is None:
+        return False
+    left = float(last[1])
+    if len(points) > 1 and at - last[0] <= _FRESH_SECONDS:
+        left -= max(0, points[-2][1] - last[1]) / (last[0] - points[-2][0]) * (at - last[0])
     lines = [
         thresholds.capacity.get(signal, 0) * _SHORT,
         *(each.value * _NEAR_THE_LINE for each in thresholds.of(signal)),
     ]
-    return last is not None and last[1] < max(lines)
+    return left < max(lines)
 
 
-def find_culprits(
-    census: Census, signal: str | None, series: Mapping[str, Sequence[Point]], thresholds: Thresholds
-) -> Culprits:
-    sampled = [each for each in census.present if each.last(census.at)]
-    top = max(sampled, key=lambda each: (each.usage(census.at), each.key), default=None)
-    rates = [(growth[0] / growth[1], each) for each in sampled if (growth := each.growth(census.at)) and growth[0] > 0]
+def find_culprits(census: Census, signals: Sequence[str], series: Curves, thresholds: Thresholds) -> Culprits:
+    """`signals` are those that may have run short."""
+    at = census.at
+    sampled = [each for each in census.present if each.last(at)]
+    unsampled = [each for each in census.present if not each.last(at)]
+    top = max(sampled, key=lambda each: (each.usage(at), each.key), default=None)
+    rates = [(growth[0] / growth[1], each) for each in sampled if (growth := each.growth(at)) and growth[0] > 0]
     fastest = max(rates, key=lambda rate: (rate[0], rate[1].key), default=(0, None))[1]
-    # A pod with no figure could be the one, and the cgroup of all pods has nothing outside them.
-    all_known = sampled and all(each.points for each in census.present)
-    if (
-        all_known
-        and signal
-        and signal != names.ALLOCATABLE_MEMORY
-        and shows_shortage(signal, series, thresholds, census.at)
-    ):
-        return Culprits(top, fastest, _outside(census, signal, series, thresholds.capacity.get(signal)))
-    return Culprits(top, fastest)
+    signal = next((each for each in signals if shows_shortage(each, series, thresholds, at)), None)
+    if signal is None or top is None:
+        return Culprits(top, fastest, unsampled, saw_shortage=signal is not None)
+
+    points = [point for point in series[signal] if at - GROWTH_WINDOW <= point[0] <= at]
+    capacity = thresholds.capacity.get(signal)
+    filesystem = signal if census.measure is Measure.DISK and thresholds.has_separate_imagefs else None
+    used = capacity - points[-1][1] if capacity else sum(each.usage(at) or 0 for each in sampled)
+
+    def is_notable(pod: Resident) -> bool:
+        # A pod with no figure could be the one, unless this one leaves too little for it.
+        return (pod.usage(at, filesystem) or 0) >= used * (0.5 if unsampled else _NOTABLE_SHARE) and bool(
+            capacity or not unsampled
+        )
+
+    # The cgroup of all pods has nothing outside them.
+    judged = all(each.points for each in unsampled) and signal != names.ALLOCATABLE_MEMORY
+    outside = _outside(census, points, capacity, filesystem) if capacity and judged else None
+    suspects = [] if outside else [each for each in sampled if is_notable(each) and _excess(each, census) > 0]
+    # A large pod that holds still took only what it has long had.
+    is_growing = fastest in suspects and fastest and (fastest.growth(at) or (0, 0))[0] > (fastest.usage(at) or 0) * 0.2
+    blamed = fastest if is_growing else max(suspects, key=lambda each: (_excess(each, census), each.key), default=None)
+    return Culprits(top, fastest, unsampled, True, is_notable(top), outside, blamed)
 
 
 def consumer(census: Census, resident: Resident | None) -> Consumer | None:
@@ -78,40 +106,38 @@ def consumer(census: Census, resident: Resident | None) -> Consumer | None:
         namespace=resident.namespace,
         name=resident.name,
         usage=usage,
-        request=resident.request if census.measure in (Measure.MEMORY, Measure.DISK) else None,
+        request=resident.request if census.measure.is_ranked_by_request else None,
         growth=growth,
         growth_seconds=seconds,
         parts=resident.parts,
     )
 
 
-def _outside(
-    census: Census, signal: str, series: Mapping[str, Sequence[Point]], capacity: int | None
-) -> OutsidePods | None:
-    points = [point for point in series.get(signal, ()) if census.at - GROWTH_WINDOW <= point[0] <= census.at]
-    last = latest_point(points, census.at)
-    if last is None or not capacity:
-        return None
-    used, lost = capacity - last[1], points[0][1] - last[1]
-    by_pods = sum(
-        max(value for _, value in each.points) for each in census.residents if each.points and _counts(each, last[0])
-    )
+def _excess(resident: Resident, census: Census) -> int:
+    return (resident.usage(census.at) or 0) - (resident.request or 0) * census.measure.is_ranked_by_request
+
+
+def _outside(census: Census, points: Sequence[Point], capacity: int, filesystem: str | None) -> OutsidePods | None:
+    (start, before), (end, left) = points[0], points[-1]
+    used, lost = capacity - left, before - left
+
+    def at_most(pod: Resident, figure: int) -> int:
+        here = pod.usage(census.at, filesystem) if filesystem else None
+        return figure if here is None else min(figure, here)
+
+    figured = [each for each in census.residents if each.points]
+    remaining = (each for each in figured if each.left is None or each.left >= end - _FRESH_SECONDS)
+    by_pods = sum(at_most(each, max(value for _, value in each.points)) for each in remaining)
     if lost > capacity * _NOTABLE_LOSS:
-        grown = sum(_taken_since(each, points[0][0]) for each in census.residents)
-        if grown >= lost * _PODS_EXPLAIN:
-            return None
-        return OutsidePods(usage=max(0, used - by_pods), lost=lost - grown)
+        grown = sum(at_most(each, _taken_since(each, start)) for each in figured)
+        return OutsidePods(usage=max(0, used - by_pods), lost=lost - grown) if grown < lost * _PODS_EXPLAIN else None
     return OutsidePods(usage=used - by_pods, lost=None) if by_pods < used * _PODS_EXPLAIN else None
-
-
-def _counts(resident: Resident, at: int) -> bool:
-    return resident.left is None or resident.left >= at - 30
 
 
 def _taken_since(resident: Resident, start: int) -> int:
     """The most that the pod can have added. One that was not yet sampled then may have had nothing."""
-    if not resident.points:
-        return 0
     first_time, first = resident.points[0]
-    is_new = first_time > start + 30 or (resident.began is not None and resident.began > start - 30)
+    is_new = first_time > start + _FRESH_SECONDS or (
+        resident.began is not None and resident.began > start - _FRESH_SECONDS
+    )
     return max(value for _, value in resident.points) - (0 if is_new else first)

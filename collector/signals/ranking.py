@@ -52,10 +52,8 @@ def rank(census: Census, signal: str | None, *, separate_imagefs: bool, victim: 
 
 
 def _row(census: Census, resident: Resident, filesystem_signal: str | None) -> RankedPod:
-    usage = resident.usage(census.at)
-    if usage is not None and census.measure is Measure.DISK and filesystem_signal:
-        usage = _on_filesystem(usage, resident, filesystem_signal)
-    request = resident.request if census.measure in (Measure.MEMORY, Measure.DISK) else None
+    usage = resident.usage(census.at, filesystem_signal if census.measure is Measure.DISK else None)
+    request = resident.request if census.measure.is_ranked_by_request else None
     return RankedPod(
         namespace=resident.namespace,
         name=resident.name,
@@ -65,11 +63,3 @@ def _row(census: Census, resident: Resident, filesystem_signal: str | None) -> R
         priority=resident.priority,
         exempt=resident.exempt,
     )
-
-
-def _on_filesystem(total: int, resident: Resident, signal: str) -> int | None:
-    """With an image filesystem of its own, writable layers are on that, and logs and volumes on the node's."""
-    layer = resident.parts.writable_layer if resident.parts else None
-    if layer is None:
-        return None
-    return max(0, total - layer) if signal.startswith("nodefs") else layer

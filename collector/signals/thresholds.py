@@ -42,6 +42,13 @@ class Thresholds:
         found = [each for setting in self._settings_for(signal) for each in self._read(setting, signal)]
         return sorted(found, key=lambda each: (each.kind != "hard", -each.value))
 
+    @property
+    def has_separate_imagefs(self) -> bool:
+        """Where only the images have a disk of their own, the writable layers stay with the rest."""
+        return "imagefs.available" in self.capacity and not any(
+            map(self.is_on_nodefs, ("imagefs.available", "containerfs.available"))
+        )
+
     def is_on_nodefs(self, signal: str) -> bool:
         """The summary names no device, but one filesystem has one size."""
         filesystem = signal.partition(".")[0]

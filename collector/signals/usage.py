@@ -86,8 +86,8 @@ class Usage:
             return Pattern.SPIKE
         values = [value for _, value in self.points]
         steps = [after - before for before, after in pairwise(values)]
-        rise = values[-1] - values[0]
-        if self._is_steady(rise, limit) and min(steps) > -limit * _NOISE:
+        after_warm_up = self.points[1:] if len(values) > _FEWEST_FOR_A_SHAPE + 1 else self.points
+        if (_is_steady(self.points, limit) or _is_steady(after_warm_up, limit)) and min(steps) > -limit * _NOISE:
             return Pattern.LEAK
         if (
             values[-1] - values[-3] > limit * 2 * _NOISE
@@ -97,14 +97,15 @@ class Usage:
             return Pattern.SPIKE if max(steps[:-2]) < max(steps[-2:]) / 3 else Pattern.IRREGULAR
         return Pattern.PLATEAU if min(values[-3:]) >= limit * _NEAR_LIMIT else Pattern.IRREGULAR
 
-    def _is_steady(self, rise: int, limit: int) -> bool:
-        """Each half of the time has its share of the rise."""
-        middle = len(self.points) // 2
-        halves = (_rate(self.points[: middle + 1]), _rate(self.points[middle:]))
-        return rise > limit * _TREND and min(halves) > max(halves) / 3
-
     def _is_fresh(self) -> bool:
         return bool(self.points) and self.age.total_seconds() <= _FRESH_SECONDS
+
+
+def _is_steady(points: Sequence[Point], limit: int) -> bool:
+    """Each half of the time has its share of the rise."""
+    middle = len(points) // 2
+    halves = (_rate(points[: middle + 1]), _rate(points[middle:]))
+    return points[-1][1] - points[0][1] > limit * _TREND and min(halves) > max(halves) / 3
 
 
 def _rate(points: Sequence[Point]) -> float:

@@ -47,7 +47,7 @@ class Credentials:
         self._settings = Configuration()
         self._client: ApiClient | None = None
         self._loaded_at = -float("inf")
-        self.cluster_name = IN_CLUSTER_NAME
+        self.cluster_name, self.namespace = IN_CLUSTER_NAME, "default"
 
     @property
     def server(self) -> str:
@@ -169,7 +169,7 @@ class Credentials:
             raise LookupError(
                 "its user impersonates another (`as`), which is not supported; use that user's own credentials"
             )
-        self.cluster_name = str(context["cluster"])
+        self.cluster_name, self.namespace = str(context["cluster"]), str(context.get("namespace") or "default")
         return loader
 
 

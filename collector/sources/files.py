@@ -3,11 +3,12 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from collector import wording
 from collector.errors import InquestError
@@ -69,18 +70,41 @@ def observations(inputs: Sequence[Input], on_read: Callable[[int], object] = int
     for each in inputs:
         tally = _Tally()
         try:
-            with nullcontext(sys.stdin.buffer) if each.path == STDIN else each.path.open("rb") as file:
-                yield from _read(read_text(file, on_read), tally)
-        except OSError as error:
-            raise InquestError(f"cannot read {each}: {error.strerror}; check the path and its permissions") from None
-        except OverLimit as error:
-            raise InquestError(f"{each} is refused: {error}; {_EXPECTED}") from None
+            with _opened(each) as file:
+                start, text = _peeked(read_text(file, on_read))
+                yield from (
+                    _read_recording(text, tally) if _is_recording(start) else _read_dump(_items(start, text), tally)
+                )
         except Malformed as error:
             tally.stopped = str(error)
         _report(each, tally)
         found = found or tally.read > 0
     if not found:
         raise InquestError(f"no file there holds Kubernetes data; {_EXPECTED}")
+
+
+def documents(inputs: Sequence[Input]) -> Iterator[dict[str, Any]]:
+    """The objects of manifests, whole. Unlike evidence, a manifest that is damaged is of no use in part."""
+    for each in inputs:
+        with _opened(each) as file:
+            start, text = _peeked(read_text(file, int))
+            try:
+                for item in () if _is_recording(start) else _items(start, text):
+                    if (kind := objects.kind_of(item)) and isinstance(item.value.get("metadata"), dict):
+                        yield {**item.value, "kind": kind}
+            except Malformed as error:
+                raise InquestError(f"{each} cannot be read: {error}; mend it") from None
+
+
+@contextmanager
+def _opened(source: Input) -> Iterator[BinaryIO]:
+    try:
+        with nullcontext(sys.stdin.buffer) if source.path == STDIN else source.path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InquestError(f"cannot read {source}: {error.strerror}; check the path and its permissions") from None
+    except OverLimit as error:
+        raise InquestError(f"{source} is refused: {error}; {_EXPECTED}") from None
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -106,18 +130,22 @@ def _report(source: Input, tally: _Tally) -> None:
         log.warning("%s: %s; using the %s before that", source, tally.stopped, wording.plural(tally.read, "object"))
 
 
-def _read(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:
+def _peeked(chunks: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """Enough to tell the format, which is the first line that is not blank; and the whole text."""
     head = ""
-    # Enough to tell the format: the first line that is not blank.
     for chunk in chunks:
         head += chunk
         if "\n" in head.lstrip() or len(head) > MAX_OBJECT_BYTES:
             break
-    text, start = chain([head], chunks), head.lstrip()
-    if recording.is_line(start.partition("\n")[0].encode()):
-        return _read_recording(text, tally)
-    reader = json_items.read if start.startswith(("{", "[")) else yaml_items.read
-    return _read_dump(reader(objects.without_logs(text)), tally)
+    return head.lstrip().partition("\n")[0], chain([head], chunks)
+
+
+def _is_recording(start: str) -> bool:
+    return recording.is_line(start.encode())
+
+
+def _items(start: str, text: Iterator[str]) -> Iterator[Item]:
+    return (json_items.read if start.startswith(("{", "[")) else yaml_items.read)(objects.without_logs(text))
 
 
 def _read_recording(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:

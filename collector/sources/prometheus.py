@@ -21,8 +21,10 @@ from collector.signals import names
 from collector.signals.sample import LARGEST_FIGURE, PodSample, Sample
 from collector.sources.api import Refused, Unreachable, checked, read_body
 
-# A range query repeats the last sample for five minutes, and hides peaks. A window of one step does neither.
-STEP_SECONDS = 15
+# A range query repeats the last sample for five minutes, under times that are not its own. With steps of a second,
+# and a window of one step, each sample comes once and at its time.
+STEP_SECONDS = 1
+_SAME_READING_SECONDS = 60
 _MAX_REPLY_BYTES = 32 * 2**20
 CONTAINERS, PODS = "containers", "pods"
 
@@ -43,6 +45,8 @@ QUERIES = {
     "nodefs.available": f"(max({_root('container_fs_limit_bytes')})"
     f" - max({_root('container_fs_usage_bytes')})){_ONE_DISK}",
     "nodefs.inodesFree": f"min({_root('container_fs_inodes_free', 'min')}){_ONE_DISK}",
+    "memory.capacity": "max(max_over_time(machine_memory_bytes{$node}[$step]))",
+    "nodefs.capacity": f"max({_root('container_fs_limit_bytes')}){_ONE_DISK}",
     CONTAINERS: "max by (namespace, pod, container) (max_over_time("
     'container_memory_working_set_bytes{$node, pod!="", container!="", container!="POD"}[$step]))',
     PODS: "max by (namespace, pod) (max_over_time("
@@ -95,25 +99,24 @@ class Prometheus:
         self._session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
 
     async def history(self, node: str, start: datetime, end: datetime) -> list[Sample]:
-        # Steps on a fixed grid, so that two queries of one time give the same points.
-        first = int(start.timestamp()) // STEP_SECONDS * STEP_SECONDS
         samples: dict[int, Sample] = {}
         try:
             async with asyncio.timeout(self._settings.timeout_seconds):
                 for name, query in self._queries.items():
-                    for series in await self._query(self._expand(query, node), first, end.timestamp()):
+                    for series in await self._query(self._expand(query, node), int(start.timestamp()), end.timestamp()):
                         for second, value in _points(series):
                             sample = samples.setdefault(second, Sample(node, datetime.fromtimestamp(second, UTC)))
                             _put(sample, name, series.metric, (second, value))
         except (Refused, Unreachable, Unreadable, OSError) as error:
             raise NoHistory(f"Prometheus could not be queried ({str(error) or 'no answer in time'}).") from None
-        if not samples:
+        if not any(sample.available or sample.pods for sample in samples.values()):
             raise NoHistory(f"Prometheus has no series with {self._settings.node_label}={node} in this time.")
-        for pod in (pod for sample in samples.values() for pod in sample.pods.values()):
-            # Many set-ups drop the series of a pod's own cgroup, and its containers' sum is the next best.
-            (second, _), *_ = pod.points.values()
-            pod.points.setdefault(names.POD_MEMORY, (second, sum(value for _, value in pod.points.values())))
-        return [samples[second] for second in sorted(samples)]
+        ordered = [samples[second] for second in sorted(samples)]
+        _sum_up_pods(ordered)
+        capacity = {name: value for sample in ordered for name, value in sample.capacity.items()}
+        for sample in ordered:
+            sample.capacity = capacity
+        return ordered
 
     async def aclose(self) -> None:
         await self._session.close()
@@ -146,7 +149,10 @@ def _query_url(text: str) -> URL:
 
 
 def _points(series: _Series) -> Iterator[tuple[int, int]]:
-    for second, text in series.values:
+    for (second, text), before in zip(series.values, (None, *series.values), strict=False):
+        # Before Prometheus 3 a window has both its ends, so a sample on the second is in two.
+        if before == (second - STEP_SECONDS, text):
+            continue
         # NaN and infinities are no figures, and neither is less than nothing.
         if (
             re.fullmatch(r"[\d.]+(?:e[+-]?\d+)?", text)
@@ -156,8 +162,23 @@ def _points(series: _Series) -> Iterator[tuple[int, int]]:
             yield int(second), int(value)
 
 
+def _sum_up_pods(samples: list[Sample]) -> None:
+    """Many set-ups drop the series of a pod's own cgroup, and the sum of its containers' is the next best."""
+    has_own = {key for sample in samples for key, pod in sample.pods.items() if names.POD_MEMORY in pod.points}
+    latest: dict[str, dict[str, tuple[int, int]]] = {}
+    for key, pod in ((key, pod) for sample in samples for key, pod in sample.pods.items() if key not in has_own):
+        containers = latest[key] = latest.get(key, {}) | pod.points
+        second = max(containers.values())[0]
+        pod.points[names.POD_MEMORY] = (
+            second,
+            sum(value for at, value in containers.values() if second - at <= _SAME_READING_SECONDS),
+        )
+
+
 def _put(sample: Sample, name: str, labels: dict[str, str], point: tuple[int, int]) -> None:
-    if name not in (CONTAINERS, PODS):
+    if name.endswith(".capacity"):
+        sample.capacity[name.replace(".capacity", ".available")] = point[1]
+    elif name not in (CONTAINERS, PODS):
         sample.available[name] = point
     elif (namespace := labels.get("namespace")) and (pod := labels.get("pod")):
         series = names.POD_MEMORY if name == PODS else names.container_memory(labels.get("container", ""))

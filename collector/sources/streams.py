@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from collector.errors import InquestError
-from collector.kube.resources import EVENTS, JOBS, NODES, PODS, REPLICA_SETS, Resource
+from collector.kube.resources import EVENTS, FOR_PLACEMENT, JOBS, NODES, PODS, REPLICA_SETS, Resource
 from collector.sources.api import JSON, ApiServer, Refused, Unreachable
 
 _PREFLIGHT_SILENCE = 10
@@ -45,6 +45,11 @@ def streams_for(namespaces: Sequence[str]) -> list[Stream]:
         streams.append(
             Stream(EVENTS, "default", "involvedObject.kind=Node", "nodes' events, such as SystemOOM, are missing")
         )
+    for resource in FOR_PLACEMENT:
+        streams += [
+            Stream(resource, scope, without_it="sheets say what went unchecked")
+            for scope in (scopes if resource.namespaced else [None])
+        ]
     for scope in scopes:
         streams += [Stream(each, scope, without_it="workloads are deduced from names") for each in (REPLICA_SETS, JOBS)]
         streams += [Stream(EVENTS, scope), Stream(PODS, scope)]

@@ -14,15 +14,14 @@ from collector.backoff import Backoff
 from collector.health import Health
 from collector.kube.decoding import Decoder, Unreadable
 from collector.observations import Change, Cursor, Gap, Listed
-from collector.sources.api import ApiServer, Refused, Status, Unreachable, read_body
+from collector.sources.api import ApiServer, Refused, Status, Unreachable
 from collector.sources.framing import LineSplitter
 from collector.sources.intake import Intake
+from collector.sources.listing import ListMeta, read_list
 from collector.sources.streams import Stream
 
 log = logging.getLogger(__name__)
 
-_PAGE_SIZE = "250"
-_MAX_PAGE_BYTES = 512 * 2**20
 _CHANGES = frozenset({"ADDED", "MODIFIED", "DELETED"})
 _UNREADABLE_REPORT_INTERVAL = timedelta(minutes=1)
 
@@ -42,27 +41,16 @@ class Timing:
     catch_up: float = 0.5
 
 
-class _ListMeta(msgspec.Struct):
-    version: str = msgspec.field(default="", name="resourceVersion")
-    token: str = msgspec.field(default="", name="continue")
-
-
-class _Page(msgspec.Struct):
-    metadata: _ListMeta
-    items: list[msgspec.Raw] | None = None
-
-
 class _Notice(msgspec.Struct):
     """A line that holds no readable object: a bookmark, an error, or one that does not fit its view."""
 
     class Content(Status):
-        metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
+        metadata: ListMeta = msgspec.field(default_factory=ListMeta)
 
     type: str
     object: Content
 
 
-_PAGE = msgspec.json.Decoder(_Page)
 _NOTICE = Decoder(_Notice)
 
 
@@ -118,7 +106,10 @@ class Watcher:
     async def _list(self) -> None:
         if self._cursor and not self._expired:
             # The picture as it stood at the cursor, so that the watch can replay what has happened since.
-            await self._read_pages(self._cursor.at, resourceVersion=self._cursor.version, resourceVersionMatch="Exact")
+            await self._read_pages(self._cursor.at, exactly=self._cursor.version)
+            self._intake.observe(
+                Listed(self._cursor.at, self._stream.resource.name, self._stream.namespace, fresh=False)
+            )
         else:
             began = clock.now()
             version = await self._read_pages(began)
@@ -127,24 +118,10 @@ class Watcher:
             self._advance(version, began)
         self._listed, self._expired = True, False
 
-    async def _read_pages(self, at: datetime, **position: str) -> str:
-        stream = self._stream
-        while True:
-            query = stream.query(limit=_PAGE_SIZE, **position)
-            async with self._api.open(stream.path, query, accept=stream.accept(watch=False)) as response:
-                body = await read_body(response, _MAX_PAGE_BYTES)
-            try:
-                page = _PAGE.decode(body)
-            except (ValueError, RecursionError):
-                raise Unreachable("its reply is not a list of objects") from None
-            for item in page.items or ():
-                try:
-                    self._intake.observe(Change.from_item(stream.resource, item, at))
-                except Unreadable as error:
-                    self._report_unreadable(error)
-            if not page.metadata.token:
-                return page.metadata.version
-            position = {"continue": page.metadata.token}
+    async def _read_pages(self, at: datetime, *, exactly: str | None = None) -> str:
+        return await read_list(
+            self._api, self._stream, at, self._intake.observe, self._report_unreadable, exactly=exactly
+        )
 
     async def _watch(self) -> None:
         assert self._cursor is not None
@@ -175,6 +152,7 @@ class Watcher:
         at, resource, version = clock.now(), self._stream.resource, ""
         try:
             for line in lines:
+                at = clock.now()
                 try:
                     change = Change.from_line(resource, line, at)
                 except Unreadable as error:

@@ -35,7 +35,7 @@ async def read_coverage(database: Database, wanted: Filter, window: Period) -> l
             cursors=await reader.cursors(cluster),
             spans=[Span(row.node or None, row.started_at, row.ended_at) for row in rows],
             gaps=await reader.gaps(one),
-            incidents=await reader.count_by_node(one),
+            incidents=await reader.count_by_node(replace(one, nodes=())),
         )
         report.nodes = [node for node in report.nodes if not wanted.nodes or node.name in wanted.nodes]
         reports.append(report)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from collector.errors import InquestError
 from collector.incidents.causes import Category, Cause
+from collector.kube.kinds import canonical_kind
 from collector.kube.meta import moment
 
 E = TypeVar("E", bound=StrEnum)
@@ -17,15 +18,6 @@ E = TypeVar("E", bound=StrEnum)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([smhdw])")
 _LONGEST = timedelta(days=365 * 100)
-# kubectl's short names.
-_KINDS = {
-    "deploy": "deployment",
-    "sts": "statefulset",
-    "ds": "daemonset",
-    "cj": "cronjob",
-    "rs": "replicaset",
-    "po": "pod",
-}
 
 
 class BadFilter(InquestError):
@@ -134,8 +126,7 @@ def storable(text: str) -> str:
 
 def _workload(text: str) -> tuple[str | None, str]:
     kind, _, name = text.rpartition("/")
-    kind = kind.lower().partition(".")[0]
-    return _KINDS.get(kind, kind) or None, name
+    return (canonical_kind(kind) or kind).lower() or None, name
 
 
 def _members(name: str, members: type[E], given: Iterable[str]) -> tuple[E, ...]:

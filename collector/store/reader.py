@@ -10,7 +10,7 @@ from collector.incidents.bundle import Bundle, Headline
 from collector.observations import Cursor, Gap
 from collector.store import tables
 from collector.store.database import Database
-from collector.store.documents import load
+from collector.store.documents import attach_sheets, load
 from collector.store.filters import Filter, Position, storable
 
 H = TypeVar("H", bound=Headline)
@@ -53,7 +53,9 @@ class Reader:
     async def bundle(self, incident_id: str) -> Bundle | None:
         query = select(tables.bundles.c.bundle).where(tables.bundles.c.id == storable(incident_id))
         async with self._database.transaction() as connection:
-            return next(iter(await load(connection, await connection.scalars(query), Bundle)), None)
+            found = await load(connection, await connection.scalars(query), Bundle)
+            await attach_sheets(connection, found)
+        return found[0] if found else None
 
     async def related(self, incident: Headline) -> list[Headline]:
         """All that it is linked to by causes and effects, and the other incidents of those ones' episodes."""
@@ -115,7 +117,9 @@ class Reader:
         if after:
             query = query.where(tuple_(_incidents.first_seen, _incidents.id) < (after.first_seen, after.id))
         async with self._database.transaction() as connection:
-            return await load(connection, await connection.scalars(query.limit(limit)), kind)
+            found = await load(connection, await connection.scalars(query.limit(limit)), kind)
+            await attach_sheets(connection, (each for each in found if isinstance(each, Bundle)))
+        return found
 
 
 def _position(headline: Headline) -> Position:
@@ -148,5 +152,4 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
 
 def _is_workload(kind: str | None, name: str) -> ColumnElement[bool]:
     named = _incidents.workload_name == name
-    # kubectl takes the plural too.
-    return and_(named, _incidents.workload_kind.in_((kind, kind.removesuffix("s")))) if kind else named
+    return and_(named, _incidents.workload_kind == kind) if kind else named

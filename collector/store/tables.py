@@ -75,6 +75,13 @@ parts = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
+sheets = Table(
+    "sheets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("sheet", LargeBinary, nullable=False),
+)
+
 dossiers = Table(
     "dossiers",
     metadata,

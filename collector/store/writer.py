@@ -1,5 +1,7 @@
 """The collector's side of the store."""
 
+import asyncio
+from collections import deque
 from datetime import datetime
 from typing import Any
 
@@ -10,10 +12,11 @@ from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
 from collector.observations import Gap
+from collector.placement.findings import NodeRow
 from collector.signals.sample import Sample
 from collector.store import tables
 from collector.store.database import Database
-from collector.store.documents import load
+from collector.store.documents import StoredSheet, load
 from collector.store.filters import Filter, storable
 from collector.store.packing import pack, pack_sharing, unpack
 from collector.store.reader import Reader
@@ -25,6 +28,7 @@ Row = dict[str, Any]
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._stored_sheets: deque[str] = deque(maxlen=64)
 
     async def commit(self, batch: Batch) -> None:
         """Revisions, their evidence and the cursors, all or nothing."""
@@ -33,10 +37,19 @@ class Writer:
         parts: dict[str, bytes] = {}
         bundles = [{"id": bundle.id, "bundle": pack_sharing(bundle, parts)} for bundle in revisions]
         dossiers = [_dossier_row(cluster, outcome, parts) for outcome in batch.outcomes]
+        sheets = {
+            key: rows
+            for outcome in batch.outcomes
+            for key, rows in outcome.sheets.items()
+            if key not in self._stored_sheets
+        }
+        # A large sheet takes long enough to pack that the watches should go on meanwhile.
+        packed = await asyncio.to_thread(_sheet_rows, sheets, parts) if sheets else []
         rows: dict[Table, list[Row]] = {
             tables.incidents: [_incident_row(bundle, batch.known_until) for bundle in revisions],
             tables.bundles: bundles,
             tables.dossiers: dossiers,
+            tables.sheets: packed,
             tables.parts: [
                 {"digest": digest, "content": pack(Raw(content))} for digest, content in sorted(parts.items())
             ],
@@ -63,6 +76,7 @@ class Writer:
         async with self._database.transaction(writing=True) as connection:
             for table, values in rows.items():
                 await self._database.upsert(connection, table, values)
+        self._stored_sheets.extend(sheets)
 
     async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]:
         columns = tables.dossiers.c
@@ -123,6 +137,10 @@ def _incident_row(bundle: Bundle, known_until: datetime | None) -> Row:
         "lasted_until": end and max(end, bundle.last_seen),
         "headline": pack(bundle.headline()),
     }
+
+
+def _sheet_rows(sheets: dict[str, list[NodeRow]], parts: dict[str, bytes]) -> list[Row]:
+    return [{"id": key, "sheet": pack_sharing(StoredSheet(rows), parts)} for key, rows in sheets.items()]
 
 
 def _dossier_row(cluster: str, outcome: Outcome, parts: dict[str, bytes]) -> Row:

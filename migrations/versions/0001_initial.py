@@ -37,6 +37,11 @@ def upgrade() -> None:
     op.create_index("incidents_caused_by", "incidents", ["caused_by"])
     op.create_index("incidents_of_episode", "incidents", ["episode"])
     op.create_table(
+        "sheets",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("sheet", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
         "parts",
         sa.Column("digest", sa.Text, primary_key=True),
         sa.Column("content", sa.LargeBinary, nullable=False),

@@ -6,7 +6,7 @@ import pytest
 from collector.incidents.story import Story
 from collector.observations import Tick
 from tests.support.objects import Inquiry, at, condition, event, node, node_event, pending, pod, seen
-from tests.support.scenes import evicted
+from tests.support.scenes import Scene, evicted
 
 ON_TAINT = "0/1 nodes are available: 1 node(s) had untolerated taint {node.kubernetes.io/memory-pressure: }."
 PRESSURE = node(condition("MemoryPressure", "True", -5))
@@ -39,6 +39,7 @@ LINKS = {
         {"new": "old"},
     ),
     "on another taint": ([waits(ON_TAINT.replace("node.kubernetes.io/memory-pressure", "gpu"))], {}),
+    "on the taint of another pressure": ([waits(ON_TAINT.replace("memory", "disk"))], {}),
     "for another reason": ([waits("0/1 nodes are available: 1 Insufficient cpu.")], {}),
     "another workload's pod at the same time": ([waits(controller="other")], {}),
     "a sibling that was there before": ([waits(created=-60)], {}),
@@ -74,6 +75,14 @@ def test_a_victim_follows_from_its_preemptors_wait(message):
     victim = event("Preempted", message, name="victim", by="default-scheduler")
     assert causes(victim, pending("full", name="urgent")) == {"victim": "urgent"}
     assert causes(victim, pending("full", name="other")) == {}
+
+
+@pytest.mark.parametrize("offset", [-300, 300])
+def test_a_replacement_is_found_though_the_nodes_clock_is_off(offset):
+    notice = evicted("old", when=1 + offset)
+    notice.at = at(1)
+    samples = Scene([], clock_offset=offset).evidence()[1:]
+    assert causes(*samples, pod("old", metadata=of("web")), notice, waits()) == {"new": "old"}
 
 
 def removed(name, reason, when, message="", controller="web"):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.objects import MI, Inquiry, at
+from tests.support.objects import MI, Inquiry, at, pod, seen
 from tests.support.scenes import Scene, Tenant, configz, evicted, ramp
 
 HOG = Tenant("hog", ramp(100, 700), request=100, priority=1000)
@@ -179,6 +179,52 @@ def test_a_section_that_is_missing_gives_null_and_clears_nobody():
     )
     found = investigate(Scene([HOG, QUIET]), evicted("quiet"), edit=lambda summary: {"node": summary["node"]}).eviction
     assert (found.ranking, found.top_consumer, found.outside_pods) == ([], None, None)
+
+
+def test_a_pod_that_explains_only_a_sliver_is_not_blamed_for_one_with_no_figure():
+    def without_the_hog(summary):
+        del summary["pods"][0]["memory"]
+        return summary
+
+    bundle = investigate(Scene([HOG, QUIET]), evicted("quiet"), edit=without_the_hog)
+    assert ("used the most" in bundle.summary, "no figure for shop/hog" in said(bundle)) == (False, True)
+    assert "do not show it" in bundle.next_steps[0]
+
+
+def test_samples_that_stopped_before_the_shortage_blame_nobody():
+    bundle = investigate(
+        Scene([Tenant("hog", ramp(1, 700, since=-60)), QUIET]), evicted("quiet"), seconds=range(-200, -70, 10)
+    )
+    assert ("used the most" in bundle.summary, "do not show it" in bundle.next_steps[0]) == (False, True)
+
+
+def test_a_pod_that_never_ran_does_not_hide_a_loss_outside_the_pods():
+    assert investigate(
+        Scene([QUIET], daemon=760), seen(pod("new", phase="Pending"), -5), evicted("quiet")
+    ).eviction.outside_pods
+
+
+def test_a_full_image_disk_is_not_blamed_on_an_empty_dir_on_the_other():
+    bundle = investigate(
+        Scene([Tenant("volumes", scratch=300)], images=ramp(50, 580), imagefs=600),
+        evicted("volumes", "ephemeral-storage"),
+    )
+    assert (bundle.eviction.signal, "images" in bundle.next_steps[0]) == ("imagefs.available", True)
+
+
+def test_a_neighbour_whose_pod_was_not_seen_is_not_taken_to_have_no_request():
+    evidence = [each for each in Scene([HOG, QUIET]).evidence() if b'"name": "hog"' not in getattr(each, "line", b"")]
+    bundle = Inquiry(*evidence, evicted("quiet")).only
+    assert (bundle.eviction.ranking_agrees, "no request" in said(bundle), "disagrees" in said(bundle)) == (
+        None,
+        False,
+        False,
+    )
+
+
+def test_a_victim_with_no_sample_on_a_node_whose_other_pod_has_left():
+    evidence = Scene([QUIET]).evidence()
+    assert Inquiry(*evidence, seen(QUIET.pod(), -3, "DELETED"), evicted("other")).only.eviction.top_consumer is None
 
 
 def test_a_figure_that_resets_is_no_growth():

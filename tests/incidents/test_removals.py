@@ -2,8 +2,8 @@ import gc
 
 import pytest
 
-from collector.incidents.evidence.pods import SharedParts
 from collector.incidents.redaction import Redactor
+from collector.kube.records import SharedParts
 from collector.observations import Gap, Tick
 from tests.support.objects import MI, Inquiry, at, condition, deleting, event, killed, node, pod, sample, seen
 

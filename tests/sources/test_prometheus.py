@@ -89,7 +89,7 @@ async def test_no_data_is_a_gap_and_never_a_zero(prometheus, node):
 
 async def test_a_series_ends_where_the_scrapes_did(prometheus):
     _, signals = await filled(prometheus[0], seen(pod(node="dead", containerStatuses=killed())))
-    assert signals["memory.available"].points[-1][0] <= at(-195)
+    assert signals["memory.available"].points[-1][0] == at(-210)
 
 
 async def test_a_time_out_and_a_faulty_query_are_gaps(prometheus):

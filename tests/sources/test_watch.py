@@ -91,7 +91,7 @@ async def test_a_restart_lists_at_exactly_the_cursor_and_replays_from_there(watc
     script = await watch(page(5, item("a", 4)), cursor=Cursor("5", EPOCH, EPOCH))
     assert script.calls == [("list", "5"), ("watch", "5")]
     assert script.requests[0].query["resourceVersionMatch"] == "Exact"
-    assert ([each.at for each in watch.intake.observations], watch.intake.gaps) == ([EPOCH], [])
+    assert ([each.at for each in watch.intake.of(Change)], watch.intake.gaps) == ([EPOCH], [])
 
 
 async def test_a_cursor_that_is_gone_makes_a_gap_from_its_time(watch):

@@ -33,6 +33,7 @@ class Case:
 FIELD, RECORDED = (
     [Case(path.parent) for path in sorted(_FOLDER.glob(f"{kind}/*/expected.json"))] for kind in ("field", "recorded")
 )
+SCHEDULER = [Case(path.parent) for path in sorted(_FOLDER.glob("scheduler/*/expected.json"))]
 ALL = FIELD + RECORDED
 
 
@@ -61,6 +62,12 @@ _FACTS = {
     "first_ranked": lambda bundle: _name(bundle["eviction"]["ranking"][0]),
     "top_consumer": lambda bundle: _name((bundle["eviction"] or bundle["oom"])["top_consumer"]),
     "outside_pods": lambda bundle: (bundle["eviction"] or bundle["oom"])["outside_pods"] is not None,
+    "blockers": lambda bundle: {
+        row["name"]: sorted({each["resource"] or each["filter"] for each in row["blockers"]})
+        for row in bundle["scheduling"]["nodes"]
+    },
+    "free_gpus": lambda bundle: bundle["scheduling"]["accelerator"]["free"],
+    "accelerator": lambda bundle: bundle["scheduling"]["accelerator"]["finding"],
     "pattern": lambda bundle: bundle["oom"]["pattern"],
 }
 

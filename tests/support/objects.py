@@ -7,6 +7,7 @@ from collector.incidents.investigator import Investigator
 from collector.incidents.redaction import Redactor
 from collector.kube.resources import BY_KIND
 from collector.observations import Change, Sampled
+from collector.replay import NoStore
 
 EPOCH = datetime(2026, 3, 1, 12, tzinfo=UTC)
 MI = 2**20
@@ -121,7 +122,7 @@ class Inquiry:
 
     def __init__(self, *evidence):
         self.investigator = Investigator("test", Redactor(), points_per_series=2000)
-        self.revisions = []
+        self.revisions, self._ledger = [], NoStore()
         self.add(*evidence)
 
     def add(self, *evidence):
@@ -139,12 +140,13 @@ class Inquiry:
             for key in keys:
                 self.investigator.relate(key)
         for key in changed:
-            self.revisions += self.investigator.settle(key).revisions
+            outcome = self.investigator.settle(key)
+            self._ledger.add(outcome)
+            self.revisions += outcome.revisions
 
     @property
     def standing(self):
-        latest = {bundle.id: bundle for bundle in self.revisions}
-        return [latest[key] for key in sorted(latest) if not latest[key].withdrawn]
+        return sorted(self._ledger.standing(), key=lambda bundle: bundle.id)
 
     @property
     def causes(self):

@@ -8,7 +8,7 @@ import click
 from collector import clock, wording
 from collector.cli import documents, options, terminal
 from collector.coverage import Coverage, Period, Sight
-from collector.errors import InquestError
+from collector.errors import InquestError, NotFound
 from collector.store.coverage import read_coverage
 from collector.store.filters import Filter
 from collector.store.schema import open_for_reading
@@ -30,6 +30,8 @@ def command(output: str, database: str, **filters: Any) -> None:
     if wanted.since is None or wanted.since >= now:
         raise InquestError("--since must be in the past; give an age such as 24h")
     reports = asyncio.run(_read(database, wanted, (wanted.since, min(wanted.until or now, now))))
+    if unknown := set(wanted.nodes) - {node.name for report in reports for node in report.nodes}:
+        raise NotFound(f"nothing is known of node {', '.join(sorted(unknown))} in that time; check its name")
     if output in documents.FORMATS:
         documents.write({"clusters": reports}, output)
     elif reports:

@@ -1,6 +1,7 @@
 """A pod's wait for a node: one incident, however often the scheduler's message changes."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from collector.incidents.bundle import TimelineEntry
 from collector.incidents.evidence.dossier import Dossier
@@ -26,7 +27,8 @@ def rejections(dossier: Dossier) -> list[Notice]:
 
 
 def findings(dossier: Dossier) -> Iterator[Finding]:
-    if not (notices := rejections(dossier)):
+    notices = rejections(dossier)
+    if (rejection := authoritative(notices)) is None:
         return
     conditions = [notice for notice in notices if notice.origin == "PodScheduled"]
     first_seen = min(notice.at for notice in notices)
@@ -44,7 +46,7 @@ def findings(dossier: Dossier) -> Iterator[Finding]:
 
     verdict, explanation = scheduler_rejection.explain_wait(
         dossier,
-        _authoritative(notices),
+        rejection,
         waited=resolved_at - first_seen if resolved_at else None,
         bound=bound_at is not None,
     )
@@ -63,7 +65,20 @@ def findings(dossier: Dossier) -> Iterator[Finding]:
     )
 
 
-def _authoritative(rejections: list[Notice]) -> Notice:
+def sightings(dossier: Dossier) -> list[tuple[datetime, str]]:
+    """When each new rejection was seen, and in what words, oldest first."""
+    conditions = [(each.first_seen, each.message) for each in dossier.notices if each.origin == "PodScheduled"]
+    events = [each for each in dossier.events if is_opened_by(each) and "karpenter" not in each.reporter]
+    if not conditions:
+        return sorted({(at, each.text) for each in events for at in (each.seen_at, each.repeat_seen_at)})
+    # An event comes just after its condition, by another watch, so only a repeat is news. Its text may be stale.
+    repeats = [each.repeat_seen_at for each in events if each.count > 1]
+    return sorted(
+        conditions + [(at, max(said)[1]) for at in repeats if (said := [each for each in conditions if each[0] <= at])]
+    )
+
+
+def authoritative(rejections: list[Notice]) -> Notice | None:
     """The scheduler's newest word. An autoscaler files its own refusals under the same reason.
 
     The condition is fresher than any event, because the recorder folds a new message into an old event.
@@ -82,4 +97,4 @@ def _authoritative(rejections: list[Notice]) -> Notice:
         )
         if notice
     ]
-    return next(filter(scheduler_rejection.is_understood, candidates), candidates[0])
+    return next(filter(scheduler_rejection.is_understood, candidates), next(iter(candidates), None))

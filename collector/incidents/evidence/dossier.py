@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import reduce
 
 import msgspec
@@ -15,11 +15,12 @@ from collector.incidents.evidence.kills import KillLog
 from collector.incidents.evidence.links import Links
 from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.evidence.notices import Notice, merge_notices
-from collector.incidents.evidence.pods import PodRecord
 from collector.incidents.redaction import Redactor
 from collector.kube.meta import ObjectReference, earliest
 from collector.kube.pod import Pod
+from collector.kube.records import PodRecord
 from collector.observations import Change, Gap
+from collector.placement.findings import Assessment
 from collector.signals.census import Census
 from collector.signals.sample import Point
 from collector.signals.series import filling
@@ -50,6 +51,16 @@ class NodeClock(msgspec.Struct, frozen=True):
 
     behind: int = 0
     shift: int = 0  # Added to the times of samples, where the failure was stamped by a clock that is right.
+
+    @property
+    def to_cluster_time(self) -> timedelta:
+        """Added to the failure's time, to compare it with the API server's."""
+        return timedelta(seconds=self.behind - self.shift)
+
+
+class Drawing(msgspec.Struct):
+    seen_at: datetime  # When the rejection was seen that it answers.
+    assessment: Assessment
 
 
 class Life(msgspec.Struct, array_like=True):
@@ -89,6 +100,8 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
     backfill: dict[str, list[Point]] = {}  # The same series from Prometheus.
     clock: NodeClock = NodeClock()
     censuses: dict[str, Census] = {}  # By episode.
+    sheets: list[Drawing] = []  # The first and the latest.
+    changes_at_binding: list[str] | None = None
     links: Links = msgspec.field(default_factory=Links)
     gaps: list[Gap] = []
     missing_since: datetime | None = None  # A list did not hold the pod, though its deletion was not seen.
@@ -104,12 +117,12 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
             if (found := list(kills.terminations(pod, status, change.at)))
         }
         manifest = msgspec.json.encode(redactor.manifest(change.manifest()), order="sorted")
-        snapshot = Snapshot(change.at, record.version, manifest.decode())
+        snapshot = Snapshot(change.at, pod.metadata.version, manifest.decode())
         return cls(
             key=record.key,
             subject=ObjectReference("Pod", record.namespace, record.name, record.uid),
-            unbound_snapshot=None if record.node else snapshot,
-            bound_snapshot=snapshot if record.node else None,
+            unbound_snapshot=None if pod.spec.node_name else snapshot,
+            bound_snapshot=snapshot if pod.spec.node_name else None,
             notices=list(notices.notices(pod, change.at, redactor)),
             kills=logs,
         )
@@ -146,6 +159,7 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
             stored.censuses,
             stored.links,
         )
+        self.sheets, self.changes_at_binding = stored.sheets, stored.changes_at_binding
         self.published = stored.published
 
     def note_gaps(self, gaps: Iterable[Gap]) -> None:

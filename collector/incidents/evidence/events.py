@@ -31,6 +31,7 @@ class EventRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     message: str
     times: tuple[datetime, ...]
     seen_at: datetime
+    repeat_seen_at: datetime  # When its latest occurrence was first seen.
     count: int = 1
     reporter: str = ""
     host: str = ""
@@ -52,6 +53,7 @@ class EventRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             message=clipped(redactor.text(event.text), _MAX_MESSAGE),
             times=tuple(sorted({event.first_time() or at, event.latest_time() or at})),
             seen_at=at,
+            repeat_seen_at=at,
             count=max(1, min(event.occurrences, 2**31)),
             reporter=sys.intern(event.reporter),
             host=sys.intern(event.host),
@@ -87,7 +89,7 @@ class EventRecord(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
     def merged(self, other: "EventRecord") -> "EventRecord":
         times = ends(sorted({*self.times, *other.times}), first=3, last=_LATEST)
-        newer = max(self, other, key=lambda each: (each.last, each.count, each.host, each.reporter))
+        newer = max(self, other, key=lambda each: (each.last, each.count, -each.repeat_seen_at.timestamp(), each.host))
         return msgspec.structs.replace(
             newer, times=tuple(times), count=max(self.count, other.count), seen_at=min(self.seen_at, other.seen_at)
         )

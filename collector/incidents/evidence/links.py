@@ -4,12 +4,13 @@ from datetime import datetime
 
 import msgspec
 
-from collector.incidents.bundle import PodRef
+from collector.incidents.bundle import PodRef, Victim
 from collector.incidents.causes import Cause
 
 
 class Replacement(msgspec.Struct):
     pod: PodRef
+    node: str
     ready_at: datetime | None
 
 
@@ -20,6 +21,7 @@ class Predecessor(msgspec.Struct):
     pod: PodRef
     cause: Cause
     node: str | None
+    conditions: tuple[str, ...]
     relieved_at: datetime | None = None  # When the pressure that evicted it ended.
 
 
@@ -47,5 +49,6 @@ class Links(msgspec.Struct, omit_defaults=True):
     replacement: Replacement | None = None
     predecessor: Predecessor | None = None
     preemptor: Preemptor | None = None
+    victims: list[Victim] = []
     company: Company | None = None
     template_change: TemplateChange | None = None

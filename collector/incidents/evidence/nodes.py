@@ -7,8 +7,8 @@ from itertools import groupby
 
 import msgspec
 
-from collector.incidents.evidence import dated
-from collector.incidents.evidence.dated import Dated
+from collector import dated
+from collector.dated import Dated
 from collector.incidents.evidence.events import EventRecord, merge_events
 from collector.kube.configz import KubeletConfig
 from collector.kube.meta import earliest, moment
@@ -71,6 +71,10 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
             events=merge_events(self.events, other.events),
             gone_at=max(filter(None, (self.gone_at, other.gone_at)), default=None),
         )
+
+    def without_repeats(self) -> "NodeHistory":
+        """Seeing the same state again is no news."""
+        return msgspec.structs.replace(self, states=dated.changes(self.states), configs=dated.changes(self.configs))
 
     def around(self, moments: Sequence[datetime], before: timedelta, after: timedelta) -> "NodeHistory":
         """The part that bears on failures at these moments."""

@@ -2,19 +2,20 @@
 
 from datetime import timedelta
 
-from collector.incidents.bundle import PodRef
+from collector.incidents.bundle import PodRef, Victim
 from collector.incidents.causes import Category, Cause
 from collector.incidents.docket import Docket, Entry
 from collector.incidents.episodes import removal
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.evidence.links import Company, Predecessor, Preemptor, Replacement
 from collector.incidents.evidence.nodes import NodeHistory
-from collector.incidents.evidence.pods import PodRecord
 from collector.incidents.picture import Picture
 from collector.incidents.redaction import Redactor
 from collector.incidents.rules import node_pressure_eviction, scheduler_rejection
 from collector.kube.meta import latest
+from collector.kube.records import PodRecord
 
+_MAX_VICTIMS = 250
 _DEPARTURES = (Cause.API_EVICTION, Cause.TAINT_EVICTION, Cause.NODE_SHUTDOWN, Cause.NODE_LOST)
 # The taint manager follows a node's loss after five minutes, and a drain can wait on a disruption budget.
 _SAME_STORY = timedelta(minutes=10)
@@ -28,13 +29,31 @@ def entry_of(dossier: Dossier) -> Entry | None:
     by_pressure = removed.cause.category is Category.NODE_PRESSURE_EVICTION
     conditions = tuple(node_pressure_eviction.conditions(removed)) if by_pressure else ()
     controller_uid = dossier.pod.controller_uid if dossier.pod else ""
-    return Entry(dossier.key, ref, removed.at, removed.cause, conditions, dossier.node, controller_uid)
+    named = scheduler_rejection.named_preemptor(dossier) if removed.cause is Cause.PREEMPTED else None
+    priority, preemptor = dossier.pod.spec.priority if dossier.pod else None, (named.uid or str(named)) if named else ""
+    return Entry(
+        dossier.key,
+        ref,
+        removed.at,
+        removed.cause,
+        conditions,
+        dossier.node,
+        controller_uid,
+        dossier.clock.to_cluster_time,
+        priority,
+        preemptor,
+    )
 
 
 def gather_links(dossier: Dossier, picture: Picture, docket: Docket, redactor: Redactor) -> None:
     links, entry, pod = dossier.links, docket.removal(dossier.key), dossier.pod
     links.company = _company(entry, links.company, picture, docket) if entry else None
     links.preemptor = _preemptor(dossier, picture, docket) if entry and entry.cause is Cause.PREEMPTED else None
+    victims = {
+        (each.namespace or "", each.name or "", each.uid or ""): each
+        for each in (*links.victims, *_victims(dossier, docket))
+    }
+    links.victims = [victims[key] for key in sorted(victims)][:_MAX_VICTIMS]
     if pod is None:
         return
     if change := picture.templates.last_change(pod):
@@ -44,11 +63,17 @@ def gather_links(dossier: Dossier, picture: Picture, docket: Docket, redactor: R
         ref = PodRef(successor.namespace, successor.name, successor.uid or None)
         # A status has only the latest time that a pod became ready.
         held = links.replacement.ready_at if links.replacement and links.replacement.pod == ref else None
-        links.replacement = Replacement(ref, min(filter(None, (held, successor.ready_at)), default=None))
+        links.replacement = Replacement(
+            ref, successor.node, min(filter(None, (held, successor.ready_at)), default=None)
+        )
     if old := next((old for old, new in pairs if new.key == dossier.key), None):
         relieved_at = picture.nodes.get(old.node or "", NodeHistory()).relieved_at(old.conditions, old.at)
-        before_it_came = relieved_at if relieved_at and pod.created_at and relieved_at < pod.created_at else None
-        links.predecessor = Predecessor(old.key, old.pod, old.cause, old.node, before_it_came)
+        before_it_came = (
+            relieved_at
+            if relieved_at and pod.created_at and relieved_at + old.to_cluster_time < pod.created_at
+            else None
+        )
+        links.predecessor = Predecessor(old.key, old.pod, old.cause, old.node, old.conditions, before_it_came)
     elif links.predecessor and any(old.key == links.predecessor.key for old, _ in pairs):
         links.predecessor = None
 
@@ -58,7 +83,7 @@ def _replacements(controller_uid: str, picture: Picture, docket: Docket) -> list
     removed = docket.of_controller(controller_uid)
     if not removed:
         return []
-    since = removed[0].at - _CLOCK_SLACK
+    since = min(each.at + each.to_cluster_time for each in removed) - _CLOCK_SLACK
     made = [pod for pod in picture.pods_of(controller_uid) if pod.created_at and pod.created_at >= since]
     made.sort(key=lambda pod: (pod.created_at, pod.key))
     pairs = []
@@ -71,7 +96,7 @@ def _replacements(controller_uid: str, picture: Picture, docket: Docket) -> list
 
 def _can_replace(new: PodRecord, entry: Entry, old: PodRecord | None) -> bool:
     assert new.created_at is not None
-    if new.key == entry.key or new.created_at < entry.at - _CLOCK_SLACK:
+    if new.key == entry.key or new.created_at < entry.at + entry.to_cluster_time - _CLOCK_SLACK:
         return False
     if old and old.created_at and new.created_at < old.created_at:
         return False
@@ -80,8 +105,8 @@ def _can_replace(new: PodRecord, entry: Entry, old: PodRecord | None) -> bool:
         return new.name == entry.pod.name
     if kind == "DaemonSet" and new.node not in ("", entry.node):
         return False
-    ended = latest((entry.at, *((old.ended_at, old.deleting_since) if old else ()))) or entry.at
-    return new.created_at <= ended + _REPLACED_WITHIN
+    stopped = (latest((entry.at, old.ended_at if old else None)) or entry.at) + entry.to_cluster_time
+    return new.created_at <= max(stopped, (old.deleting_since if old else None) or stopped) + _REPLACED_WITHIN
 
 
 def _company(entry: Entry, held: Company | None, picture: Picture, docket: Docket) -> Company | None:
@@ -120,6 +145,11 @@ def _continues(earlier: Entry, later: Entry, history: NodeHistory) -> bool:
         if history.had(conditions[0], earlier.at):
             return True
     return later.at - earlier.at <= _SAME_STORY
+
+
+def _victims(dossier: Dossier, docket: Docket) -> list[Victim]:
+    entries = docket.preempted_by(dossier.key, dossier.qualified_name)
+    return [Victim(each.pod.namespace, each.pod.name, each.pod.uid, each.priority) for each in entries]
 
 
 def _preemptor(dossier: Dossier, picture: Picture, docket: Docket) -> Preemptor | None:

@@ -9,10 +9,10 @@ import msgspec
 from collector.incidents import episodes, templates
 from collector.incidents.docket import Docket
 from collector.incidents.evidence.dossier import Dossier
-from collector.incidents.evidence.pods import PodRecord
 from collector.incidents.picture import Picture
 from collector.kube import requests
 from collector.kube.meta import earliest
+from collector.kube.records import PodRecord
 from collector.signals import names
 from collector.signals.census import (
     GROWTH_WINDOW,
@@ -45,12 +45,13 @@ class _Taking:
         self._dossier, self._picture, self._docket, self._measure = dossier, picture, docket, measure
         self._moment, self._at = at, int(at.timestamp())
         self._windows = [(self._at - GROWTH_WINDOW, self._at + LATE_FIGURES)]
+        self._offset = dossier.clock.to_cluster_time
         node = dossier.node_history.node_at(at)
         self._kubelet_minor = node.kubelet_minor if node else None
         self._pods = {
             pod.key: pod
             for pod in picture.pods_on(dossier.node)
-            if not pod.created_at or pod.created_at <= at or pod.key == dossier.key
+            if not pod.created_at or pod.created_at - self._offset <= at or pod.key == dossier.key
         }
         self._sampled = self._by_pod(picture.series.on(dossier.node))
         self._backfilled = self._by_pod(picture.backfill.on(dossier.node))
@@ -77,7 +78,12 @@ class _Taking:
         named = pod or held or (self._sampled.get(key) or self._backfilled[key])[0]
         resident = held or Resident(key=key, namespace=named.namespace, name=named.name)
         evicted = self._docket.removal(key)
-        ended = earliest((evicted.at if evicted else None, *((pod.ended_at, pod.gone_at) if pod else ())))
+        ended = earliest(
+            (
+                evicted.at if evicted else None,
+                *((pod.ended_at, pod.gone_at and pod.gone_at - self._offset) if pod else ()),
+            )
+        )
         left = min(filter(None, (resident.left, int(ended.timestamp()) if ended else None)), default=None)
         return msgspec.structs.replace(
             self._described(resident, pod) if pod else resident,
@@ -95,8 +101,9 @@ class _Taking:
             limit=pod.spec.total_limit(resource) if resource else None,
             priority=pod.spec.priority,
             exempt=pod.is_static or pod.spec.priority >= _CRITICAL_PRIORITY,
+            caps_empty_dirs=all(each.empty_dir.size_limit for each in pod.spec.volumes if each.empty_dir is not None),
             template=str(workload[1]) if workload else None,
-            began=int(pod.created_at.timestamp()) if pod.created_at else None,
+            began=int((pod.created_at - self._offset).timestamp()) if pod.created_at else None,
         )
 
     def _points(self, key: str, name: str) -> list[Point]:
@@ -124,7 +131,10 @@ class _Taking:
     def _was_there(self, resident: Resident) -> bool:
         if resident.left is not None:
             return resident.left >= self._at - GROWTH_WINDOW and bool(resident.points)
-        return resident.priority is not None or resident.last(self._at) is not None
+        # One that had not yet started has no figure, and took nothing.
+        pod = self._pods.get(resident.key)
+        never_ran = pod is not None and pod.phase == "Pending" and resident.key != self._dossier.key
+        return resident.last(self._at) is not None or (resident.priority is not None and not never_ran)
 
 
 def _empty_dirs(pod: PodRecord | None, *, in_memory: bool) -> Iterator[str]:

@@ -17,19 +17,24 @@ _FAR_OFF_SECONDS = 60
 _CLOCK_WINDOW = timedelta(minutes=2)
 
 
+def gather_clock(dossier: Dossier, picture: Picture) -> None:
+    clock = _clock(dossier, picture.series.on(dossier.node))
+    if clock.shift != dossier.clock.shift:
+        dossier.series = {}
+    if clock != dossier.clock and abs(clock.behind - dossier.clock.behind) > _FAR_OFF_SECONDS // 2:
+        dossier.censuses = {}
+    dossier.clock = clock
+
+
 def gather_node(dossier: Dossier, picture: Picture) -> None:
     moments, node = episodes.failure_times(dossier), dossier.node
     history = dossier.node_history.merged(picture.nodes.get(node or "", NodeHistory()))
     began = [dossier.links.company.since] if dossier.links.company else []
     dossier.node_history = history.around([*moments, *began], BEFORE, AFTER)
 
-    clock = _clock(dossier, picture.series.on(node))
-    if clock.shift != dossier.clock.shift:
-        dossier.series, dossier.censuses = {}, {}
-    dossier.clock = clock
     curves = joined(window(at - BEFORE, at + AFTER) for at in episodes.turning_points(dossier))
     runs = joined((*curves, *(window(at - BEFORE, at) for at in moments)))
-    dossier.series = _series(dossier, dossier.series, picture.series.on(node), curves, runs, clock.shift)
+    dossier.series = _series(dossier, dossier.series, picture.series.on(node), curves, runs, dossier.clock.shift)
     dossier.backfill = _series(dossier, dossier.backfill, picture.backfill.on(node), curves, runs, 0)
 
 

@@ -22,7 +22,9 @@ def gather_pod(dossier: Dossier, picture: Picture, redactor: Redactor) -> None:
     last_known = dossier.pod.at if dossier.pod else dossier.began_at
     if last_known:
         still_missing = dossier.missing_since if dossier.missing_since and dossier.missing_since > last_known else None
-        dossier.missing_since = earliest((still_missing, picture.missing_since(dossier.about.namespace, last_known)))
+        dossier.missing_since = earliest(
+            (still_missing, picture.inventory.missing_since(dossier.about.namespace, last_known))
+        )
 
 
 def owner_of(dossier: Dossier) -> OwnerReference | None:

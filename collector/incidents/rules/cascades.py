@@ -17,7 +17,7 @@ from collector.kube.node import Node
 Trigger = Literal["spot_interruption", "consolidation", "maintenance"]
 
 # Since 1.34.2 the scheduler no longer says which taint.
-_PRESSURE_TAINT = re.compile(r"taint \{node\.kubernetes\.io/\w+-pressure|untolerated taint\(s\)|had taints that")
+_SOME_TAINT = re.compile(r"untolerated taint\(s\)|had taints that")
 # Matched against the reasons of a node's events, and against its taints.
 _TRIGGERS: tuple[tuple[Trigger, str], ...] = (
     ("spot_interruption", r"(?i)SpotInterrupt|spot-itn|Preempt|OnInterruption|impending-node-termination"),
@@ -71,7 +71,9 @@ def recovery_of(dossier: Dossier, finding: Finding) -> Recovery | None:
     if finding.episode != removal.EPISODE or (replacement := dossier.links.replacement) is None:
         return None
     ready_at = replacement.ready_at
-    seconds = max(0, round((ready_at - finding.first_seen).total_seconds())) if ready_at else None
+    # Each time is by the clock of its own node.
+    removed_at = finding.first_seen + dossier.clock.to_cluster_time * (replacement.node != finding.node)
+    seconds = max(0, round((ready_at - removed_at).total_seconds())) if ready_at else None
     return Recovery(replacement=replacement.pod, ready_at=ready_at, seconds=seconds)
 
 
@@ -112,7 +114,9 @@ def _why_it_waits(dossier: Dossier, predecessor: Predecessor) -> str | None:
     replaces = f"Its controller made it in place of pod {predecessor.pod} ({predecessor.cause})"
     if predecessor.cause.category is not Category.NODE_PRESSURE_EVICTION:
         return f"{replaces}."
-    on_taint = any(_PRESSURE_TAINT.search(notice.message) for notice in wait.rejections(dossier))
+    keys = [f"node.kubernetes.io/{each.removesuffix('Pressure').lower()}-pressure" for each in predecessor.conditions]
+    messages = [notice.message for notice in wait.rejections(dossier)]
+    on_taint = any(_SOME_TAINT.search(message) or any(key in message for key in keys) for message in messages)
     if on_taint and predecessor.relieved_at is None:
         return f"{replaces}, and a taint kept it off a node while {predecessor.node} was under that pressure."
     return None

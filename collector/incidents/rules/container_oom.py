@@ -14,13 +14,14 @@ from collector.incidents.rules import forensics
 from collector.incidents.rules.phrases import the_container, the_node, the_template, times
 from collector.incidents.rules.whose_memory import usage_of
 from collector.signals import names
-from collector.signals.census import Census, Measure
+from collector.signals.census import Census
 from collector.signals.culprits import Culprits, consumer, find_culprits, shows_shortage
 from collector.signals.thresholds import Thresholds
 from collector.signals.usage import Pattern, Usage
 
 # The whole curve is among the signals.
 _CURVE_POINTS = 20
+_SIGNALS = (names.MEMORY, names.ALLOCATABLE_MEMORY)
 _HIGHER_LIMIT_HELPS = {Cause.MEMORY_LIMIT: True, Cause.NODE_MEMORY: False}
 
 
@@ -43,7 +44,7 @@ def explain(dossier: Dossier, kills: Kills, census: Census | None) -> Explanatio
     thresholds = dossier.node_history.thresholds_at(kill.at)
     too_sudden = census is not None and not _saw_it_coming(dossier, census, usage, thresholds)
     census = None if too_sudden else census
-    culprits = find_culprits(census, names.MEMORY, dossier.curves, thresholds) if census else Culprits()
+    culprits = find_culprits(census, _SIGNALS, dossier.curves, thresholds) if census else Culprits()
     oom = Oom(
         limit=kill.limit,
         request=kill.request,
@@ -80,8 +81,7 @@ def _saw_it_coming(dossier: Dossier, census: Census, usage: Usage, thresholds: T
     # A pod's figure and its containers' are cached apart, and after a spike the pod's can be far behind.
     own = next((each.usage(census.at) for each in census.residents if each.key == dossier.key), None)
     is_behind = (usage.last or 0) > 2 * (own or 0)
-    signals = (names.MEMORY, names.ALLOCATABLE_MEMORY)
-    return not is_behind and any(shows_shortage(each, dossier.curves, thresholds, census.at) for each in signals)
+    return not is_behind and any(shows_shortage(each, dossier.curves, thresholds, census.at) for each in _SIGNALS)
 
 
 def _pattern(kill: Termination, cause: Cause, usage: Usage) -> Pattern | None:
@@ -91,7 +91,7 @@ def _pattern(kill: Termination, cause: Cause, usage: Usage) -> Pattern | None:
     if kill.at_start:
         return Pattern.STARTUP
     # A child may have been killed long before the end that the curve leads up to.
-    return usage.pattern(kill.limit) if kill.limit and not kill.of_child else Pattern.TOO_FEW_SAMPLES
+    return usage.pattern(kill.limit) if kill.limit and not kill.of_child else None
 
 
 def _detail(dossier: Dossier, container: str | None, kill: Termination, verdict: Verdict) -> Kill:
@@ -164,8 +164,8 @@ def _describe_pattern(pattern: Pattern | None, usage: Usage, kill: Termination) 
                 "so the limit leaves no room for ordinary work."
             )
         case Pattern.IRREGULAR:
-            yield "Its usage went up and down, and shows neither a steady leak nor one spike."
-        case Pattern.TOO_FEW_SAMPLES if not kill.of_child:
+            yield "Its usage shows neither a steady leak nor one spike."
+        case Pattern.TOO_FEW_SAMPLES:
             yield f"The samples of this run ({len(usage.points)}) are too few, or too old, to tell a leak from a spike."
 
 
@@ -208,16 +208,13 @@ def _advice_on_a_short_node(dossier: Dossier, kills: Kills, census: Census | Non
         yield f'Read the kernel log of {node}: "Memory cgroup out of memory" means the limit, "Out of memory" the node.'
         yield f"Until then, leave the limit of {whose} as it is: on a short node a higher one makes matters worse."
         return
-    blame = forensics.Blame.of(census, culprits) if census else None
-    if culprits.outside:
-        yield forensics.advice_for_outside(Measure.MEMORY, node)
-    elif blame:
-        yield from forensics.advice_for_culprit(blame, Measure.MEMORY)
+    if census:
+        yield from forensics.advice(census, culprits, node)
     else:
         yield f"Find what took the memory of {node}: a pod far above its request, or a system daemon."
     if kills.decisive.limit:
         yield "A higher limit on this container would not help: it was the node that ran out."
-    elif not (blame and blame.resident.key == dossier.key):
+    elif not (culprits.blamed and culprits.blamed.key == dossier.key):
         yield f"Give {whose} a memory limit, and a request that covers its real use: those far above theirs die first."
     if not culprits.outside:
         yield "Reserve more for the system (systemReserved, evictionHard), so that the kubelet acts before the kernel."

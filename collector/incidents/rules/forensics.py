@@ -1,7 +1,6 @@
 """The words for a node's shortage: which line was crossed, why this pod went, and who used up the node."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from collector import wording
@@ -48,8 +47,12 @@ def describe_crossing(crossing: Crossing, candidates: tuple[str, ...], measure: 
         return
     threshold = crossing.threshold
     matched = "; a sample holds the very figure that the message gives" if crossing.matched_message else ""
+    hedge = ", as the sampled one with the least room; that is not certain"
     scope = ", the memory left to all pods together" if crossing.signal == names.ALLOCATABLE_MEMORY else ""
-    yield f"The signal was {crossing.signal}{scope}{matched}."
+    yield (
+        "The signal was "
+        f"{crossing.signal}{scope}{matched or (hedge if len(candidates) > 1 and crossing.crossed_at is None else '')}."
+    )
     if threshold is None:
         return
     line = f"{threshold.kind or ''} threshold".strip() + f" is {amount(threshold.value, measure)}"
@@ -75,6 +78,8 @@ def describe_ranking(ranking: list[RankedPod], victim: RankedPod | None, measure
     if victim is None or victim.usage is None:
         return "The pod has no sample from before the eviction, so its place in the kubelet's order cannot be rebuilt."
     first = ranking[0]
+    if first is not victim and None in (first.priority, victim.priority):
+        return "The requests and priorities of some pods are not known, so the kubelet's order cannot be rebuilt."
     if first is not victim:
         return (
             f"Our order disagrees with the kubelet: by the last samples {pod_name(first)} ({_figures(first, measure)}) "
@@ -91,6 +96,13 @@ def describe_culprits(census: Census, culprits: Culprits, victim_key: str) -> It
         figures += [f"{amount(outside.lost, measure)} went there in the last minutes"] if outside.lost else []
         caveat = _THREADS if measure is Measure.PROCESSES else ""
         yield f"No pod explains the loss{caveat}: {wording.listing(figures)}. That points to {OUTSIDE[measure]}."
+    if unsampled := [pod_name(each) for each in culprits.unsampled]:
+        yield (
+            f"There is no figure for {wording.clipped(wording.listing(unsampled), 300)}, "
+            "so what follows is of the other pods only."
+        )
+    if not culprits.saw_shortage:
+        yield "The last samples do not show the shortage, so it came after them, and they do not tell who brought it."
     if top := culprits.top:
         who = "This pod" if top.key == victim_key else f"Pod {pod_name(top)}"
         yield f"{who} used the most: {amount(top.usage(at) or 0, measure)}{_split(top.parts, measure)}."
@@ -101,36 +113,32 @@ def describe_culprits(census: Census, culprits: Culprits, victim_key: str) -> It
         )
 
 
-@dataclass(frozen=True)
-class Blame:
-    """The pod to change, where the figures point to one."""
-
-    resident: Resident
-    usage: int
-
-    @classmethod
-    def of(cls, census: Census, culprits: Culprits) -> "Blame | None":
-        if culprits.outside:
-            return None
-        fastest, at = culprits.fastest, census.at
-        # A large pod that holds still within its request took only what it was promised.
-        growing = fastest and (fastest.growth(at) or (0, 0))[0] > (fastest.usage(at) or 0) * 0.2
-        notable = fastest and culprits.top and (fastest.usage(at) or 0) > (culprits.top.usage(at) or 0) * 0.1
-        excess = [each for each in census.present if each.last(at)]
-        by_request = census.measure in (Measure.MEMORY, Measure.DISK)
-        most = max(excess, key=lambda each: ((each.usage(at) or 0) - (each.request or 0) * by_request, each.key))
-        blamed = fastest if fastest and growing and notable and _is_over(fastest, census) else most
-        return cls(blamed, blamed.usage(at) or 0) if _is_over(blamed, census) else None
+def advice(census: Census, culprits: Culprits, node: str) -> Iterator[str]:
+    if culprits.outside:
+        yield _advice_for_outside(census.measure, node)
+    elif culprits.blamed:
+        yield from _advice_for_culprit(culprits.blamed, culprits.blamed.usage(census.at) or 0, census.measure)
+    elif culprits.unsampled or not culprits.saw_shortage:
+        yield f"Find what took the resource on {node}: the samples do not show it."
+    elif any((each.usage(census.at) or 0) > (each.request or 0) for each in census.present):
+        yield (
+            f"No single pod stands out on {node}: raise the requests of those far above theirs, "
+            "so that fewer share a node."
+        )
+    else:
+        yield f"No pod was over its request, so {node} promises more than it has: raise its systemReserved."
 
 
-def advice_for_culprit(blame: Blame, measure: Measure) -> Iterator[str]:
-    resident, template, using = blame.resident, template_of(blame.resident), amount(blame.usage, measure)
+def _advice_for_culprit(resident: Resident, usage: int, measure: Measure) -> Iterator[str]:
+    template, using = template_of(resident), amount(usage, measure)
+    cap = "Lower the sizeLimit of" if resident.caps_empty_dirs else "Set a sizeLimit on"
     parts = resident.parts or Parts()
     largest = max(filter(None, (parts.writable_layer, parts.logs, parts.empty_dir)), default=0)
     if measure is Measure.MEMORY:
         request = f"a request of {wording.size(resident.request)}" if resident.request else "no request"
-        if largest > blame.usage / 2:
-            yield f"Add a sizeLimit to the memory-backed emptyDir of {template}: it holds {wording.size(largest)}."
+        request = "a request that is not known" if resident.request is None else request
+        if largest > usage / 2:
+            yield f"{cap} the memory-backed emptyDir of {template}: it holds {wording.size(largest)}."
         elif resident.limit:
             yield (
                 f"Raise the memory request of {template} towards its {wording.size(resident.limit)} limit, "
@@ -140,10 +148,7 @@ def advice_for_culprit(blame: Blame, measure: Measure) -> Iterator[str]:
             yield f"Give {template} a memory limit, and a request to match: it used {using} with {request}."
     elif measure is Measure.DISK:
         if largest and largest == parts.empty_dir:
-            yield (
-                f"Set a sizeLimit on the emptyDir of {template}, or move it to a volume claim: "
-                f"it holds {wording.size(largest)}."
-            )
+            yield (f"{cap} the emptyDir of {template}, or move it to a volume claim: it holds {wording.size(largest)}.")
         elif largest and largest == parts.logs:
             yield (
                 f"Have {template} log less, or lower the kubelet's containerLogMaxSize: "
@@ -165,17 +170,12 @@ def advice_for_culprit(blame: Blame, measure: Measure) -> Iterator[str]:
         yield f"Find the leak of processes in {template}, which had {using}, and set the kubelet's podPidsLimit."
 
 
-def advice_for_outside(measure: Measure, node: str) -> str:
+def _advice_for_outside(measure: Measure, node: str) -> str:
     if measure is Measure.MEMORY:
         return f"Find the daemon that took the memory of {node}, and reserve what it needs in systemReserved."
     if measure is Measure.PROCESSES:
         return f"Find what holds the processes and threads of {node} (`ps -eLf`), and reserve pids in systemReserved."
     return f"Look on {node} for {OUTSIDE[measure]}; lower imageGCHighThresholdPercent or give it a larger disk."
-
-
-def _is_over(resident: Resident, census: Census) -> bool:
-    by_request = census.measure in (Measure.MEMORY, Measure.DISK)
-    return (resident.usage(census.at) or 0) > (resident.request or 0 if by_request else 0)
 
 
 def _figures(pod: RankedPod, measure: Measure) -> str:
@@ -194,7 +194,7 @@ def _lead(victim: RankedPod, rival: RankedPod | None, measure: Measure) -> str:
     """The first of the kubelet's keys on which the victim differs from the next in line."""
     if rival is None:
         return "no other pod that was sampled could be evicted"
-    by_request = measure in (Measure.MEMORY, Measure.DISK)
+    by_request = measure.is_ranked_by_request
     if by_request and (victim.above_request or 0) > 0 and rival.above_request is not None and rival.above_request <= 0:
         return "it was the only evictable pod over its request"
     if (victim.priority or 0) < (rival.priority or 0):

@@ -129,12 +129,15 @@ def explain(dossier: Dossier, removal: Removal) -> Explanation:
     else:
         culprits = _take_stock(dossier, census, removal, eviction)
         victim = next((row for row in eviction.ranking if forensics.pod_name(row) == dossier.qualified_name), None)
-        eviction.ranking_agrees = victim is eviction.ranking[0] if victim and victim.usage is not None else None
+        eviction.ranking_agrees = (
+            victim is eviction.ranking[0]
+            if victim and None not in (victim.usage, victim.priority, eviction.ranking[0].priority)
+            else None
+        )
         reasoning.append(forensics.describe_ranking(eviction.ranking, victim, census.measure))
         reasoning += forensics.describe_culprits(census, culprits, dossier.key)
-        blame = forensics.Blame.of(census, culprits)
         summary += _who(dossier, census, culprits)
-        steps = list(_advice(dossier, census, culprits, blame, victim))
+        steps = list(_advice(dossier, census, culprits, victim))
     return Explanation(f"{summary}.", steps, [*reasoning, shortage.ruled_out], eviction=eviction)
 
 
@@ -171,11 +174,11 @@ def _find_signal(dossier: Dossier, removal: Removal, eviction: Eviction) -> Iter
 def _take_stock(dossier: Dossier, census: Census, removal: Removal, eviction: Eviction) -> Culprits:
     """Fills in the ranking and the culprits."""
     thresholds = dossier.node_history.thresholds_at(removal.at)
-    separate = "imagefs.available" in thresholds.capacity and not thresholds.is_on_nodefs("imagefs.available")
-    # Where only the images have a disk of their own, the writable layers stay with the rest.
-    separate = separate and not thresholds.is_on_nodefs("containerfs.available")
-    eviction.ranking = rank(census, eviction.signal, separate_imagefs=separate, victim=dossier.key)
-    culprits = find_culprits(census, eviction.signal, dossier.curves, thresholds)
+    eviction.ranking = rank(
+        census, eviction.signal, separate_imagefs=thresholds.has_separate_imagefs, victim=dossier.key
+    )
+    signals = (eviction.signal,) if eviction.signal else SHORTAGES[removal.cause].signals
+    culprits = find_culprits(census, signals, dossier.curves, thresholds)
     eviction.top_consumer, eviction.fastest_growing = consumer(census, culprits.top), consumer(census, culprits.fastest)
     eviction.outside_pods = culprits.outside
     return culprits
@@ -184,30 +187,22 @@ def _take_stock(dossier: Dossier, census: Census, removal: Removal, eviction: Ev
 def _who(dossier: Dossier, census: Census, culprits: Culprits) -> str:
     if culprits.outside:
         return "; no pod explains the loss"
-    if (top := culprits.top) is None:
+    if (top := culprits.top) is None or not culprits.top_is_notable:
         return ""
     who = "it" if top.key == dossier.key else f"pod {forensics.pod_name(top)}"
     return f"; {who} used the most, {forensics.amount(top.usage(census.at) or 0, census.measure)}"
 
 
-def _advice(
-    dossier: Dossier, census: Census, culprits: Culprits, blame: forensics.Blame | None, victim: RankedPod | None
-) -> Iterator[str]:
-    if culprits.outside:
-        yield forensics.advice_for_outside(census.measure, the_node(dossier))
-    elif blame:
-        yield from forensics.advice_for_culprit(blame, census.measure)
-    else:
-        yield (
-            f"No sampled pod was over its request, so {the_node(dossier)} promises more than it has: "
-            "raise its systemReserved."
-        )
-    is_culprit = blame is not None and blame.resident.key == dossier.key
+def _advice(dossier: Dossier, census: Census, culprits: Culprits, victim: RankedPod | None) -> Iterator[str]:
+    yield from forensics.advice(census, culprits, the_node(dossier))
+    is_culprit = culprits.blamed is not None and culprits.blamed.key == dossier.key
     if victim and victim.usage and (victim.above_request or 0) > 0 and not is_culprit:
-        request, needed = census.measure.requested_as, wording.quantity_above(victim.usage)
+        resource = census.measure.requested_as or ""
+        limit = dossier.pod.spec.total_limit(resource) if dossier.pod else None
         was = f"from {wording.size(victim.request)} " if victim.request else ""
+        needed = wording.quantity_above(victim.usage, at_most=limit)
         yield (
-            f"Raise the {request} request of {the_template(dossier)} {was}to {needed}: "
+            f"Raise the {resource} request of {the_template(dossier)} {was}to {needed}: "
             "pods within their request go last."
         )
 

@@ -11,6 +11,7 @@ from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.evidence.notices import Notice
 from collector.incidents.finding import Explanation, Verdict
 from collector.incidents.messages import scheduler
+from collector.incidents.rules import placement
 from collector.incidents.rules.phrases import the_node, the_template
 from collector.incidents.rules.removals import Removal
 
@@ -58,26 +59,50 @@ def explain_wait(
 ) -> tuple[Verdict, Explanation]:
     scheduling = scheduler.parse(rejection.message)
     scheduling.bound_to = dossier.node if bound else None
+    scheduling.priority, scheduling.victims = dossier.pod.spec.priority if dossier.pod else None, dossier.links.victims
     reasoning = [f'{rejection.place} says {rejection.reason}: "{wording.phrase(rejection.message, 1200)}".']
     if _is_error(rejection):
         cause, why = Cause.SCHEDULER_ERROR, f'the scheduler failed with "{wording.phrase(rejection.message)}"'
         reasoning.append("A plugin or the binding failed, which says nothing about whether a node has room.")
         steps = ["Read the scheduler's log for this pod, and check the component that the error names."]
     else:
-        cause, why = Cause.UNSCHEDULABLE, _why(scheduling)
-        reasoning += _reading(scheduling)
-        steps = list(dict.fromkeys(_advice(dossier, scheduling)))
+        _add_sheets(dossier, scheduling)
+        cause, why = Cause.UNSCHEDULABLE, "; ".join(filter(None, (placement.lead(scheduling), _why(scheduling))))
+        reasoning += [*_reading(scheduling), *placement.reasoning(scheduling)]
+        steps = list(placement.advice(scheduling))
+        if not scheduling.remedies and not (scheduling.autoscaler and scheduling.autoscaler.node_coming):
+            steps += dict.fromkeys(_advice(dossier, scheduling))
+    if victims := [f"{each.namespace}/{each.name}" for each in scheduling.victims]:
+        reasoning.append(
+            f"To make room for it the scheduler preempted {wording.clipped(wording.listing(victims), 400)}."
+        )
+    if (changes := scheduling.changes_at_binding) is not None:
+        reasoning.append(
+            "Before it was bound, "
+            f"{'; '.join(changes) or 'nothing had changed on that node, so the change was elsewhere'}."
+        )
     reasoning.append("The pod was not running, so this is neither an eviction nor an OOM kill.")
 
     if waited is None:
         state = "cannot be scheduled"
     elif bound:
         state = f"waited {wording.duration(waited)} before it was scheduled to {the_node(dossier)}"
-        steps.insert(0, "The pod has a node now. Act only if such waits are long or frequent.")
+        steps = ["The pod has a node now. Act only if such waits are long or frequent."]
     else:
         state = f"waited {wording.duration(waited)} and was deleted without being scheduled"
     summary = f"Pod {dossier.qualified_name} {state}: {why}."
     return Verdict(cause, Certainty.REPORTED, reasoning), Explanation(summary, steps, scheduling=scheduling)
+
+
+def _add_sheets(dossier: Dossier, scheduling: Scheduling) -> None:
+    scheduling.autoscaler, scheduling.changes_at_binding = (
+        placement.autoscaler_of(dossier.events),
+        dossier.changes_at_binding,
+    )
+    if dossier.sheets:
+        first, latest = dossier.sheets[0].assessment, dossier.sheets[-1].assessment
+        placement.apply(scheduling, latest)
+        scheduling.first_sheet = first.sheet if first.sheet.id != latest.sheet.id else None
 
 
 def explain_preemption(dossier: Dossier, removal: Removal) -> Explanation:
@@ -95,7 +120,12 @@ def explain_preemption(dossier: Dossier, removal: Removal) -> Explanation:
             f"If {the_template(dossier)} must not give way, raise its PriorityClass, or add capacity for both.",
             "If the other pod can wait, set preemptionPolicy: Never on its PriorityClass.",
         ],
-        scheduling=Scheduling(message=removal.fullest.message, preemptor=preemptor),
+        scheduling=Scheduling(
+            message=removal.fullest.message,
+            priority=dossier.pod.spec.priority if dossier.pod else None,
+            preemptor=preemptor,
+            preemptor_priority=link.priority if link else None,
+        ),
     )
 
 
@@ -128,8 +158,9 @@ def _reading(scheduling: Scheduling) -> Iterator[str]:
             yield "This wording is not a known one, so it is kept as it is and no figures are read from it."
     elif scheduling.reasons[0].nodes is None:
         yield "The pod was refused before any node was tried, so more capacity would not help."
-    else:
+    elif scheduling.sheet is None:
         yield "The scheduler reports only the first filter that each node fails; others may lie behind it."
+        yield "There is no sheet, since the nodes, or the pod while it waited, were not seen."
     if scheduling.insufficient:
         yield "A shortage is one of requests against what nodes can allocate, whatever is really in use."
     if scheduling.truncated:

@@ -53,14 +53,14 @@ def change_of(item: Item) -> Change | None:
         return None
     # Other projects have a kind Job or Node of their own.
     group = str(value.get("apiVersion") or "").rpartition("/")[0]
-    if group not in ("", "apps", "batch", "extensions", "events.k8s.io"):
+    if group not in ("", "extensions", "events.k8s.io", resource.api_version.rpartition("/")[0]):
         return None
     _check_depth(value)
     change = Change.from_line(resource, json.dumps({"type": change_type, "object": value}).encode(), UNDATED)
     if resource.kind != "Event" and not change.object.metadata.name:
         raise Unreadable("it has no name")
     # A dump does not say when it was made, but it is no older than the newest time in it.
-    change.at = change.object.latest_time() or UNDATED
+    change.at, change.dumped = change.object.latest_time() or UNDATED, True
     return change
 
 

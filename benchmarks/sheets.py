@@ -1,0 +1,171 @@
+"""The cost of an eligibility sheet at 5,000 nodes and 150,000 pods, and of 1,000 replicas that wait for the same."""
+
+import asyncio
+import gc
+import gzip
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from collector import wording
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.kube.resources import NODES, PODS, Resource
+from collector.observations import Change
+from collector.pipeline import Pipeline
+from collector.placement.assessing import assess
+from collector.placement.honesty import Word
+from collector.placement.inventory import LATEST
+from collector.store.filters import Filter
+from collector.store.reader import Reader
+from collector.store.schema import open_for_writing
+from collector.store.writer import Writer
+
+Object = dict[str, Any]
+NODE_COUNT, PODS_PER_NODE, REPLICAS = 5000, 30, 1000
+ZONE, HOST, REQUIRED = (
+    "topology.kubernetes.io/zone",
+    "kubernetes.io/hostname",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+)
+START = datetime(2026, 1, 1, tzinfo=UTC)
+_RECORDED = Path(__file__).parents[1] / "collector/demo/preemption.jsonl.gz"
+
+
+def nodes() -> Iterator[bytes]:
+    """The lab's real Node, with the 30 images that a working node lists."""
+    lines = map(orjson.loads, gzip.decompress(_RECORDED.read_bytes()).splitlines())
+    node = next(line["object"] for line in lines if line["source"] == "nodes")
+    node["status"]["images"] = [
+        {"names": [f"registry.example/app-{n}@sha256:{n:064x}", f"registry.example/app-{n}:1"], "sizeBytes": n}
+        for n in range(30)
+    ]
+    node["status"]["allocatable"] |= {"cpu": "16", "memory": "64Gi", "pods": "110"}
+    for number in range(NODE_COUNT):
+        name = f"node-{number}"
+        node["metadata"] |= {"name": name, "uid": name}
+        node["metadata"]["labels"] |= {HOST: name, ZONE: f"zone-{number % 3}"}
+        yield orjson.dumps(node)
+
+
+def pod(name: str, app: int, cpu: str, **spec: Any) -> Object:
+    labels = {"app": f"app-{app}", "tier": f"tier-{app % 10}"}
+    container = {"name": "main", "resources": {"requests": {"cpu": cpu, "memory": "1Gi"}}}
+    apart = {
+        "podAntiAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": {"app": f"app-{app}"}}, "topologyKey": HOST}]}
+    }
+    metadata = {"namespace": f"team-{app % 50}", "name": name, "uid": name, "labels": labels}
+    return {
+        "metadata": metadata,
+        "spec": {"containers": [container], "affinity": apart if app % 10 == 0 else None, **spec},
+    }
+
+
+def waiting(number: int) -> Object:
+    """It has node affinity, pod affinity across all namespaces, anti-affinity and a spread constraint."""
+    item = pod(f"waiting-{number}", 0, "4")
+    item["spec"]["affinity"] |= {
+        "nodeAffinity": {
+            REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [{"key": ZONE, "operator": "Exists"}]}]}
+        },
+        "podAffinity": {
+            REQUIRED: [
+                {"labelSelector": {"matchLabels": {"tier": "tier-1"}}, "namespaceSelector": {}, "topologyKey": ZONE}
+            ]
+        },
+    }
+    spread = {
+        "topologyKey": ZONE,
+        "maxSkew": 5,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"tier": "tier-0"}},
+    }
+    item["spec"]["topologySpreadConstraints"] = [spread]
+    message = f"0/{NODE_COUNT} nodes are available: {NODE_COUNT} Insufficient cpu."
+    return item | {
+        "status": {
+            "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]
+        }
+    }
+
+
+def change(resource: Resource, item: bytes, seconds: float = 0) -> Change:
+    return Change.from_item(resource, item, START + timedelta(seconds=seconds))
+
+
+def investigator(node_objects: list[bytes]) -> Investigator:
+    made = Investigator("large", Redactor(), points_per_series=1)
+    for item in node_objects:
+        made.observe(change(NODES, item))
+    for number in range(len(node_objects) * PODS_PER_NODE):
+        made.observe(
+            change(
+                PODS, orjson.dumps(pod(f"pod-{number}", number // 10, "500m", nodeName=f"node-{number % NODE_COUNT}"))
+            )
+        )
+    return made
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
+async def store_replicas(made: Investigator, numbers: range, since: float) -> tuple[float, int]:
+    """The CPU time and the bytes that they take."""
+    with tempfile.TemporaryDirectory() as scratch:
+        async with open_for_writing(f"{scratch}/db") as database:
+            pipeline, began = Pipeline(made, Writer(database)), time.process_time()
+            for number in numbers:
+                pipeline.observe(change(PODS, orjson.dumps(waiting(number)), since + number / 100))
+            await pipeline.flush()
+            spent = time.process_time() - began
+            exported = await anext(aiter(Reader(database).bundles(Filter(pods=(f"waiting-{numbers[0]}",)))))
+            if exported.scheduling is None or len(exported.scheduling.nodes) != len(made.picture.nodes):
+                raise RuntimeError("the exported sheet is not whole")
+        return spent, await asyncio.to_thread(lambda: Path(scratch, "db").stat().st_size)
+
+
+def main() -> None:
+    node_objects = list(nodes())
+    large = investigator(node_objects)
+    inventory = large.picture.inventory
+    inventory.observe(change(PODS, orjson.dumps(waiting(-1))))
+    gc.collect()
+
+    def sheet() -> None:
+        assess(
+            inventory.pods["waiting--1"],
+            inventory.at(LATEST),
+            Word(),
+            at=START,
+            history=inventory.history,
+            redact=Redactor().text,
+        )
+
+    first, later = seconds_of(sheet), min(seconds_of(sheet) for _ in range(5))
+    decoding = min(seconds_of(lambda: [orjson.loads(item) for item in node_objects]) for _ in range(5))
+    print(
+        f"Decoding {NODE_COUNT:,} nodes of {wording.size(len(node_objects[0]))} with orjson: {decoding * 1000:.0f} ms"
+    )
+    print(f"One sheet with its remedies: {later * 1000:.0f} ms, {later / decoding:.2f} times that")
+    print(f"The first of a run, which sums every node's pods: {first * 1000:.0f} ms, {first / decoding:.2f} times that")
+
+    costs = [
+        [
+            asyncio.run(store_replicas(made, numbers, since))
+            for numbers, since in ((range(1), 100), (range(1, REPLICAS + 1), 200))
+        ]
+        for made in (large, investigator([]))
+    ]
+    (one, many), (one_bare, many_bare) = costs
+    for place, unit, scale in ((0, "ms of CPU", 1000), (1, "KiB stored", 1 / 1024)):
+        single, all_of_them = ((ours[place] - bare[place]) * scale for ours, bare in ((one, one_bare), (many, many_bare)))
+        print(f"The sheet of 1 replica: {single:,.0f} {unit}; of {REPLICAS:,}: {all_of_them:,.0f}, {all_of_them / single:.1f} times")
+        print(f"  on top of {many_bare[place] * scale:,.0f} for {REPLICAS:,} incidents with no sheet")

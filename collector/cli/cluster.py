@@ -1,0 +1,78 @@
+"""The cluster that `explain` and `fit` look at: the live one, or the one in files."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import click
+
+from collector.cli import options, reading, terminal
+from collector.observations import Observation
+from collector.sources import files
+
+flags = options.all_of(
+    options.kubeconfig,
+    options.option(
+        "--nodes",
+        "paths",
+        metavar="DUMP-OR-RECORDING",
+        multiple=True,
+        type=click.Path(path_type=Path, readable=False),
+        help="Look at the cluster in these files, not at the live one.",
+    ),
+    options.option("-n", "--namespace", metavar="NAME", help="For what names none.  [default: the context's]"),
+)
+
+
+class View(Protocol):
+    @property
+    def namespace(self) -> str: ...
+
+    async def observe(self, observe: Callable[[Observation], None], *, events_of: str | None = None) -> None: ...
+
+    async def workload(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None: ...
+
+
+class _Files:
+    namespace = "default"
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+
+    async def observe(self, observe: Callable[[Observation], None], *, events_of: str | None = None) -> None:
+        for observation in reading.read(self._paths):
+            observe(observation)
+
+    async def workload(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None:
+        of_kind = (each for each in files.documents(files.find(self._paths)) if each.get("kind") == kind)
+        return next(
+            (
+                each
+                for each in of_kind
+                if (each["metadata"].get("namespace"), each["metadata"].get("name")) == (namespace, name)
+            ),
+            None,
+        )
+
+
+@asynccontextmanager
+async def view(kubeconfig: str | None, context: str | None, paths: Sequence[Path]) -> AsyncIterator[View]:
+    if paths:
+        yield _Files(paths)
+        return
+    # Only now, since the Kubernetes client takes long to load.
+    from collector.sources.snapshot import look
+
+    async with look(kubeconfig, context) as snapshot:
+        yield snapshot
+
+
+async def read(cluster: View, observe: Callable[[Observation], None], *, events_of: str | None = None) -> None:
+    with terminal.progress("objects read:", None) as advance:
+
+        def counted(observation: Observation) -> None:
+            observe(observation)
+            advance(1)
+
+        await cluster.observe(observe if isinstance(cluster, _Files) else counted, events_of=events_of)

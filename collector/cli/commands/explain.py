@@ -1,0 +1,68 @@
+import asyncio
+from typing import Any
+
+import click
+
+from collector.cli import cluster, detail, documents, options, sheets
+from collector.config import Config
+from collector.errors import InquestError, NotFound
+from collector.explaining import Answer, Explainer
+from collector.kube.decoding import Unreadable
+from collector.kube.kinds import canonical_kind
+from collector.placement.manifests import Manifest
+
+_WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
+
+
+@click.command("explain")
+@click.argument("target", metavar="[NAMESPACE/][KIND/]NAME")
+@cluster.flags
+@options.output("text", "wide", *documents.FORMATS)
+@options.config
+def command(target: str, namespace: str | None, output: str, config: Config, **where: Any) -> None:
+    """Say why a pod, or a workload's pod, is not running, node by node. Needs no daemon.
+
+    \b
+      inquest explain ai/trainer-0
+      inquest explain ai/deployment/trainer
+    """
+    answer = asyncio.run(_explain(target, namespace, config, where))
+    if output in documents.FORMATS:
+        documents.write(answer, output)
+        return
+    rows = answer.scheduling.nodes if answer.scheduling else []
+    sections = {
+        "Nodes": detail.indented(sheets.table(rows, wide=output == "wide")),
+        "Next steps": detail.bullets(answer.next_steps),
+        "Reasoning": detail.bullets(answer.reasoning),
+    }
+    click.echo("\n".join((*detail.wrapped(answer.summary), *detail.sections(sections))))
+
+
+def _parse(target: str, namespace: str | None, default: str) -> tuple[str, str, str]:
+    *scope, name = target.split("/")
+    kind = canonical_kind(scope[-1]) if scope else None
+    if len(scope) > 2 or not all((*scope, name)) or (len(scope) == 2 and kind is None):
+        raise InquestError(
+            f"{target!r} is not NAMESPACE/POD or NAMESPACE/KIND/NAME; a kind is one of Pod, {', '.join(_WORKLOADS)}"
+        )
+    # `jobs/x` is a pod in the namespace jobs, unless -n has named the namespace.
+    if len(scope) == 1 and not (kind and (namespace or not scope[0].endswith("s"))):
+        return scope[0], "Pod", name
+    return scope[0] if len(scope) == 2 else namespace or default, kind or "Pod", name
+
+
+async def _explain(target: str, namespace: str | None, config: Config, where: dict[str, Any]) -> Answer:
+    explainer = Explainer(config.redactor())
+    async with cluster.view(**where) as view:
+        namespace, kind, name = _parse(target, namespace, view.namespace)
+        await cluster.read(view, explainer.observe, events_of=namespace)
+        if kind == "Pod" and (pod := explainer.find(namespace, name)):
+            return explainer.pod(pod)
+        document = None if kind == "Pod" else await view.workload(kind, namespace, name)
+    try:
+        if document and (manifest := Manifest.of(document, namespace)):
+            return explainer.workload(manifest)
+    except Unreadable as error:
+        raise InquestError(f"{kind} {namespace}/{name} cannot be read: {error}") from None
+    raise NotFound(f"there is no {kind} {name} in {namespace}; for one that is gone, try `inquest list -n {namespace}`")

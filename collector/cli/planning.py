@@ -1,0 +1,79 @@
+"""Reads what a person plans: manifests, and the shape of a node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from collector.errors import InquestError
+from collector.kube import quantity
+from collector.kube.decoding import Unreadable
+from collector.kube.meta import Described, ObjectMeta
+from collector.kube.node import Node, NodeSpec, NodeStatus, Taint
+from collector.kube.storage import Claim
+from collector.placement.cluster import Cluster, NodeInfo
+from collector.placement.manifests import Manifest, planned_claim
+from collector.sources import files
+from collector.sources.dumps.items import Item
+from collector.sources.dumps.objects import change_of
+
+_SHAPES = "give a node's name, a Node's manifest, or cpu=8,memory=32Gi,label:KEY=VALUE,taint:KEY=VALUE:NoSchedule"
+
+
+@dataclass
+class Plan:
+    manifests: list[Manifest] = field(default_factory=list)
+    objects: list[Described] = field(default_factory=list)  # Claims, quotas and the like that come with them.
+
+    def added_to(self, cluster: Cluster) -> Cluster:
+        """What is in the cluster already stays as it is there."""
+        new = [
+            each for each in self.objects if not cluster.get(type(each), each.metadata.name, each.metadata.namespace)
+        ]
+        cluster = cluster.with_objects(new)
+        claims = (each for each in new if isinstance(each, Claim))
+        return cluster.with_objects(
+            [planned_claim(each.metadata.name, each.metadata.namespace, each.spec, cluster) for each in claims]
+        )
+
+
+def read_manifests(paths: Sequence[Path], namespace: str) -> Plan:
+    plan = Plan()
+    for document in files.documents(files.find(paths)):
+        try:
+            if manifest := Manifest.of(document, namespace):
+                plan.manifests.append(manifest)
+            elif (change := change_of(Item(document))) and isinstance(item := change.object, Described):
+                item.metadata.namespace = item.metadata.namespace or (namespace if change.resource.namespaced else "")
+                plan.objects.append(item)
+        except Unreadable as error:
+            raise InquestError(f"{document['kind']} {document['metadata'].get('name')} is not valid: {error}") from None
+    if not plan.manifests:
+        raise InquestError("no Pod or workload is in what -f names; give a manifest, or what `helm template` writes")
+    return plan
+
+
+def node_shape(text: str, cluster: Cluster) -> NodeInfo:
+    if text in cluster.nodes:
+        return cluster.nodes[text]
+    if "=" not in text:
+        documents = files.documents(files.find([Path(text)])) if Path(text).exists() else ()
+        changes = (change_of(Item(each)) for each in documents if each["kind"] == "Node")
+        try:
+            if node := next((each.object for each in changes if each and isinstance(each.object, Node)), None):
+                node.status.allocatable = {"pods": "110", **(node.status.allocatable or node.status.capacity)}
+                return NodeInfo(node)
+        except Unreadable as error:
+            raise InquestError(f"the Node in {text} is not valid: {error}") from None
+        raise InquestError(f"--node-shape is {text!r}, which is no node and no file with one; {_SHAPES}")
+    node = Node(ObjectMeta(labels={"kubernetes.io/os": "linux"}), NodeSpec(), NodeStatus(allocatable={"pods": "110"}))
+    for key, _, value in (each.strip().partition("=") for each in text.split(",")):
+        if key.startswith("label:"):
+            node.metadata.labels[key.removeprefix("label:")] = value
+        elif key.startswith("taint:"):
+            value, _, effect = value.partition(":")
+            node.spec.taints += (Taint(key.removeprefix("taint:"), value, effect or "NoSchedule"),)
+        elif quantity.parse(value) is not None:
+            node.status.allocatable[key] = value
+        else:
+            raise InquestError(f"--node-shape has {key}={value}, which is no quantity; {_SHAPES}")
+    return NodeInfo(node)

@@ -1,0 +1,212 @@
+"""Why a pod, or a workload's pod, is not running, from one look at the cluster."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from collector import wording
+from collector.incidents.bundle import PodRef, Scheduling
+from collector.incidents.evidence.events import EventRecord
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.incidents.rules import placement
+from collector.kube.event import Event
+from collector.kube.records import PodRecord
+from collector.observations import Change, Observation
+from collector.placement.assessing import assess
+from collector.placement.fitting import Fitter
+from collector.placement.honesty import Word
+from collector.placement.inventory import LATEST
+from collector.placement.manifests import Manifest
+
+State = Literal["unschedulable", "not_tried", "gated", "starting", "running", "finished", "refused", "no_pods"]
+_TROUBLE_AT_START = (
+    "FailedMount",
+    "FailedAttachVolume",
+    "FailedMapVolume",
+    "FailedCreatePodSandBox",
+    "Failed",
+    "InspectFailed",
+)
+
+
+class Answer(msgspec.Struct, kw_only=True):
+    pod: PodRef | None
+    state: State
+    summary: str
+    reasoning: list[str] = []
+    next_steps: list[str] = []
+    scheduling: Scheduling | None = None
+
+
+class Explainer:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._investigator = Investigator("", redactor, points_per_series=1)
+        self._inventory = self._investigator.picture.inventory
+        self._events: list[EventRecord] = []
+
+    def observe(self, observation: Observation) -> None:
+        self._investigator.observe(observation)
+        if (
+            isinstance(observation, Change)
+            and isinstance(event := observation.object, Event)
+            and event.reason in (*_TROUBLE_AT_START, "FailedCreate")
+        ):
+            self._events.append(EventRecord.of(event, observation.at, self._redactor))
+
+    def find(self, namespace: str, name: str) -> PodRecord | None:
+        pods = (
+            self._inventory.pods.get(key)
+            for key in (*self._investigator.picture.namesakes(f"{namespace}/{name}"), f"{namespace}/{name}")
+        )
+        return max(filter(None, pods), key=lambda pod: (pod.gone_at is None, pod.at), default=None)
+
+    def pod(self, pod: PodRecord) -> Answer:
+        ref, name = PodRef(pod.namespace, pod.name, pod.uid or None), f"Pod {pod.qualified_name}"
+        if pod.ended_at or pod.gone_at:
+            end = f"ended in phase {pod.phase}" if pod.ended_at else "been deleted"
+            return Answer(
+                pod=ref,
+                state="finished",
+                summary=f"{name} is no longer waiting: it has {end}.",
+            )
+        if pod.node and pod.phase == "Running":
+            trouble = f", with a container in {pod.waiting}" if pod.waiting else ""
+            return Answer(
+                pod=ref,
+                state="running",
+                summary=f"{name} is running on node {pod.node}{trouble}; the scheduler has done its part.",
+            )
+        if pod.node:
+            said = [
+                f"{each.reason}: {wording.phrase(each.text, 600)}."
+                for each in self._in(pod.namespace)
+                if each.subject.name == pod.name and each.subject.uid in ("", pod.uid)
+            ]
+            on = (
+                "an image"
+                if "Image" in pod.waiting
+                else "a volume"
+                if any("Mount" in each or "Volume" in each for each in said)
+                else "its kubelet"
+            )
+            summary = (
+                f"{name} has node {pod.node} and waits on {on}{f' ({pod.waiting})' if pod.waiting else ''}; "
+                "the scheduler is not the cause."
+            )
+            return Answer(pod=ref, state="starting", summary=summary, reasoning=said[-3:])
+        if gates := [gate.name for gate in pod.spec.scheduling_gates]:
+            summary = (
+                f"{name} is held by the scheduling gate {wording.listing(gates)}; the scheduler has not been asked."
+            )
+            return Answer(
+                pod=ref,
+                state="gated",
+                summary=summary,
+                next_steps=["Find the controller that set the gate, which is to remove it."],
+            )
+        return self._rejected(pod, ref) or self._not_tried(pod, ref)
+
+    def workload(self, manifest: Manifest) -> Answer:
+        """By its oldest pod that waits, or else by what keeps it from making one."""
+        candidates = (
+            pod
+            for pod in self._inventory.pods.values()
+            if pod.namespace == manifest.namespace and not (pod.ended_at or pod.gone_at)
+        )
+        pods = [pod for pod in candidates if pod.owner and manifest.is_or_made(pod.owner)]
+        if waiting := sorted(
+            (pod for pod in pods if pod.phase != "Running"),
+            key=lambda pod: (bool(pod.node), pod.created_at or pod.at, pod.name),
+        ):
+            answer = self.pod(waiting[0])
+            answer.reasoning.insert(
+                0,
+                f"{len(waiting)} of the {wording.plural(len(pods), 'pod')} of {manifest} are not running; "
+                "this is the oldest.",
+            )
+            return answer
+        has = f"{manifest} has {len(pods)} of {wording.plural(manifest.replicas, 'pod')}"
+        fit = Fitter(self._inventory.at(LATEST), at=self._now).fit(manifest, replicas=1)
+        events = [
+            each
+            for each in self._in(manifest.namespace)
+            if each.reason == "FailedCreate" and manifest.is_or_made(each.subject)
+        ]
+        refused = [each.text for each in events]
+        # In a rollout the old pods are all there, and the controller that is refused has none.
+        is_short = len(pods) < manifest.replicas or (
+            fit.refusals and {each.subject.uid for each in events} - {pod.controller_uid for pod in pods}
+        )
+        if (fit.refusals or refused) and is_short:
+            why = "; ".join(fit.refusals) or wording.phrase(refused[-1])
+            reasoning = [
+                f'Its controller reported FailedCreate: "{wording.phrase(text, 600)}".' for text in refused[-1:]
+            ]
+            reasoning.append(
+                "A pod that is refused is never created, so the scheduler sees none and more nodes would not help."
+            )
+            return Answer(
+                pod=None,
+                state="refused",
+                summary=f"{has}, and the next is refused: {why}.",
+                reasoning=reasoning,
+                next_steps=["Raise or free what refuses it, or lower what the pod asks."],
+            )
+        if pods:
+            return Answer(pod=None, state="running", summary=f"{has}, all running.")
+        return Answer(pod=None, state="no_pods", summary=f"{has}, and nothing is known to refuse one.")
+
+    @property
+    def _now(self) -> datetime:
+        return self._investigator.now or LATEST
+
+    def _in(self, namespace: str) -> list[EventRecord]:
+        return sorted(
+            (each for each in self._events if each.subject.namespace == namespace), key=lambda each: each.last
+        )
+
+    def _rejected(self, pod: PodRecord, ref: PodRef) -> Answer | None:
+        if pod.key not in self._investigator.take_changed():
+            return None
+        self._investigator.relate(pod.key)
+        outcome = self._investigator.settle(pod.key)
+        for bundle in outcome.revisions:
+            if bundle.scheduling and bundle.node is None:
+                bundle.scheduling.attach(outcome.sheets)
+                return Answer(
+                    pod=ref,
+                    state="unschedulable",
+                    summary=bundle.summary,
+                    reasoning=bundle.reasoning,
+                    next_steps=bundle.next_steps,
+                    scheduling=bundle.scheduling,
+                )
+        return None
+
+    def _not_tried(self, pod: PodRecord, ref: PodRef) -> Answer:
+        cluster, scheduling = self._inventory.at(LATEST), Scheduling(message="")
+        assessment, scheduling.nodes = assess(
+            pod,
+            cluster,
+            Word(rejected=False),
+            at=self._now,
+            history=self._inventory.history,
+            redact=self._redactor.text,
+        )
+        placement.apply(scheduling, assessment)
+        scheduler = pod.spec.scheduler_name or "default-scheduler"
+        return Answer(
+            pod=ref,
+            state="not_tried",
+            summary=f"No scheduler has given a verdict on pod {pod.qualified_name}; "
+            f"{assessment.sheet.eligible} of {wording.plural(len(cluster.nodes), 'node')} would take it.",
+            reasoning=list(placement.reasoning(scheduling)),
+            next_steps=[
+                f"Unless the pod is seconds old, check that a scheduler named {scheduler} is running.",
+                *placement.advice(scheduling),
+            ],
+            scheduling=scheduling,
+        )

@@ -1,0 +1,93 @@
+"""The words for what the eligibility sheet and the autoscaler show of a waiting pod."""
+
+from collections.abc import Iterable, Iterator
+
+from collector import wording
+from collector.incidents.bundle import Autoscaler, Scheduling
+from collector.incidents.evidence.events import EventRecord
+from collector.placement.findings import AcceleratorFinding, Assessment
+
+_COMING = ("TriggeredScaleUp", "Nominated")
+_NOT_COMING = ("NotTriggerScaleUp", "FailedScaleUp", "NoCompatibleInstanceTypes")
+_PLUGIN_SUSPECTED = (AcceleratorFinding.DEVICES_UNHEALTHY, AcceleratorFinding.NOT_ADVERTISED)
+
+
+def autoscaler_of(events: Iterable[EventRecord]) -> Autoscaler | None:
+    """Its newest word. Karpenter files its refusals under the scheduler's reason."""
+    words = (
+        each
+        for each in events
+        if each.reason in (*_COMING, *_NOT_COMING)
+        or (each.reason == "FailedScheduling" and "karpenter" in each.reporter)
+    )
+    if (newest := max(words, key=lambda each: (each.last, each.identity), default=None)) is None:
+        return None
+    return Autoscaler(
+        reporter=newest.reporter or "the autoscaler",
+        node_coming=newest.reason in _COMING,
+        message=newest.text,
+        at=newest.last,
+    )
+
+
+def apply(scheduling: Scheduling, assessment: Assessment) -> None:
+    scheduling.sheet, scheduling.requests = assessment.sheet, assessment.requests
+    scheduling.accelerator, scheduling.remedies = assessment.accelerator, assessment.remedies
+    scheduling.would_not_help = assessment.would_not_help
+
+
+def lead(scheduling: Scheduling) -> str | None:
+    """What matters more than the scheduler's own count."""
+    if autoscaler := scheduling.autoscaler:
+        verb = "is adding a node" if autoscaler.node_coming else "will add no node"
+        return f'{autoscaler.reporter} {verb} ("{wording.phrase(autoscaler.message, 160)}")'
+    return scheduling.accelerator.detail if scheduling.accelerator else None
+
+
+def reasoning(scheduling: Scheduling) -> Iterator[str]:
+    if (sheet := scheduling.sheet) is None:
+        return
+    counts = ", ".join(f"{name} {count:,}" for name, count in sheet.tally.items())
+    yield (
+        f"With every filter run on each of {wording.plural(sheet.nodes_total, 'node')}, these block so many: "
+        f"{counts or 'none'}."
+    )
+    if sheet.agreement.result == "agrees":
+        yield "Counting each node's first failing filter, that agrees with the scheduler's message."
+    elif sheet.agreement.differences:
+        yield f"The sheet differs from the scheduler, whose word stands: {'; '.join(sheet.agreement.differences)}."
+    if sheet.eligible and scheduling.message:
+        yield (
+            f"No filter that was checked fails on {wording.plural(sheet.eligible, 'node')}, "
+            "so what holds the pod back is not on the sheet."
+        )
+    if sheet.not_modelled:
+        yield f"Not modelled: {'; '.join(sheet.not_modelled)}."
+    if sheet.unchecked:
+        yield f"Not checked: {'; '.join(sheet.unchecked)}."
+    if found := scheduling.accelerator:
+        since = f", since {wording.timestamp(found.since)}" if found.since else ""
+        yield f"Of {found.resource} the finding is {found.finding}: {found.detail}{since}."
+        if found.device_plugins and not _is_coming(scheduling):
+            yield f"The device plugin: {'; '.join(found.device_plugins)}."
+
+
+def advice(scheduling: Scheduling) -> Iterator[str]:
+    if autoscaler := scheduling.autoscaler:
+        if autoscaler.node_coming:
+            yield (
+                f"Wait for the node that {autoscaler.reporter} is adding; if none has come in ten minutes, "
+                "read its log."
+            )
+            return
+        yield f"Mend what keeps {autoscaler.reporter} from adding a node: {wording.phrase(autoscaler.message)}."
+    found = scheduling.accelerator
+    # With no node that was meant to have the device, there is no plugin to suspect: the pool may be scaled to zero.
+    if found and found.finding in _PLUGIN_SUSPECTED and found.device_plugins:
+        yield f"Check the device plugin and the driver for {found.resource}: {'; '.join(found.device_plugins)}."
+    yield from map(str, scheduling.remedies)
+    yield from scheduling.would_not_help
+
+
+def _is_coming(scheduling: Scheduling) -> bool:
+    return scheduling.autoscaler is not None and scheduling.autoscaler.node_coming

@@ -1,0 +1,93 @@
+"""Label selectors and node selectors, matched as Kubernetes matches them."""
+
+import re
+from collections.abc import Mapping
+
+from collector.kube.meta import View
+
+Labels = Mapping[str, str]
+HOSTNAME = "kubernetes.io/hostname"
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+class Requirement(View):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return bool(self.values) and value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if (
+                value and len(self.values) == 1 and all(map(_INTEGER.fullmatch, (value, self.values[0])))
+            ):
+                return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+        return False
+
+    def __str__(self) -> str:
+        if self.operator == "In" and len(self.values) == 1:
+            return f"{self.key}={self.values[0]}"
+        return f"{self.key} {self.operator}" + (f" ({', '.join(self.values)})" if self.values else "")
+
+
+def equalities(labels: Labels) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
+class LabelSelector(View):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.match_labels or self.match_expressions)
+
+    def matches(self, labels: Labels) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            each.matches(labels) for each in self.match_expressions
+        )
+
+    def narrowed(self, labels: Labels, keys: tuple[str, ...], operator: str = "In") -> "LabelSelector":
+        """With a pod's own values of these keys added, as `matchLabelKeys` asks."""
+        own = tuple(Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
+        return LabelSelector(
+            self.match_labels,
+            self.match_expressions + tuple(each for each in own if each not in self.match_expressions),
+        )
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, (*equalities(self.match_labels), *self.match_expressions))) or "any label"
+
+
+class NodeSelectorTerm(View):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def unmet(self, name: str | None, labels: Labels) -> list[Requirement]:
+        """With no name, fields are ignored, as they are in a volume's affinity."""
+        fields = self.match_fields if name is not None else ()
+        return [each for each in self.match_expressions if not each.matches(labels)] + [
+            each for each in fields if not each.matches({"metadata.name": name or ""})
+        ]
+
+
+class NodeSelector(View):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    def mismatch(self, name: str | None, labels: Labels) -> str | None:
+        """What the nearest term asks of the node in vain, or None if one matches. An empty term matches nothing."""
+        unmet = [
+            term.unmet(name, labels) for term in self.node_selector_terms if term.match_expressions or term.match_fields
+        ]
+        if not all(unmet):
+            return None
+        nearest = min(unmet, key=len, default=[])
+        return " and ".join(str(each) for each in nearest) or "an empty term, which matches nothing"

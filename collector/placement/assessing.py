@@ -1,0 +1,51 @@
+"""All that is found about one pod at one moment: its sheet, how far that can be trusted, and what would help."""
+
+import hashlib
+from collections.abc import Callable
+from datetime import datetime
+
+import msgspec
+
+from collector.kube.records import PodRecord
+from collector.placement import accelerator, honesty, remedies
+from collector.placement.cluster import Cluster
+from collector.placement.findings import Assessment, NodeRow, Sheet
+from collector.placement.honesty import Word
+from collector.placement.sheet import Trial, tally
+
+
+def assess(
+    pod: PodRecord,
+    cluster: Cluster,
+    word: Word,
+    *,
+    at: datetime,
+    history: accelerator.History,
+    redact: Callable[[str], str],
+) -> tuple[Assessment, list[NodeRow]]:
+    trial = Trial(pod, cluster)
+    rows = trial.rows()
+    not_modelled = honesty.not_modelled(pod, word)
+    warning = honesty.warning(word, [*not_modelled, *trial.unchecked])
+    found = accelerator.check(pod, cluster, rows, history)
+    if not word.rejected and any(row.eligible for row in rows):
+        found = None
+    cures = remedies.find(trial, rows, found)
+    in_vain = list(remedies.would_not_help(rows, found, cures))
+    for row in rows:
+        row.warning = redact(warning) if row.eligible and warning else None
+        if any(redact(each.detail) != each.detail for each in row.blockers):
+            row.blockers = [msgspec.structs.replace(each, detail=redact(each.detail)) for each in row.blockers]
+    sheet = Sheet(
+        id=hashlib.sha256(msgspec.json.encode(rows)).hexdigest()[:24],
+        at=at,
+        nodes_total=len(rows),
+        eligible=sum(row.eligible for row in rows),
+        tally=tally(rows),
+        agreement=honesty.compare(pod, rows, word),
+        unchecked=trial.unchecked,
+        not_modelled=not_modelled,
+    )
+    return Assessment(
+        sheet=sheet, requests=pod.requests, accelerator=found, remedies=cures, would_not_help=in_vain
+    ), rows

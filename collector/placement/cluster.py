@@ -1,0 +1,119 @@
+"""The cluster as the scheduler sees it at one moment, and as it would be after a change."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from collector.kube import requests
+from collector.kube.meta import Described
+from collector.kube.node import Node
+from collector.kube.policy import Namespace
+from collector.kube.records import PodRecord
+from collector.kube.requests import Amounts
+from collector.kube.selectors import Labels
+
+D = TypeVar("D", bound=Described)
+
+
+class NodeInfo:
+    """A node with the pods that count on it: all that are bound and not finished, terminating ones too."""
+
+    def __init__(self, node: Node, pods: Iterable[PodRecord] = (), allocatable: Amounts | None = None) -> None:
+        self.node, self.name, self.labels = node, node.metadata.name, node.metadata.labels
+        self.pods = tuple(pods)
+        self.allocatable = requests.amounts(node.status.allocatable) if allocatable is None else allocatable
+        requested: Amounts = {"pods": len(self.pods)}
+        for pod in self.pods:
+            for resource, amount in pod.requests.items():
+                requested[resource] = requested.get(resource, 0) + amount
+        self.requested = requested
+
+    def free(self, resource: str) -> int:
+        return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
+
+    def holding(self, pods: Iterable[PodRecord]) -> "NodeInfo":
+        return NodeInfo(self.node, pods, self.allocatable)
+
+    @cached_property
+    def with_volumes(self) -> list[PodRecord]:
+        return [pod for pod in self.pods if pod.spec.volumes]
+
+
+class Source(Protocol):
+    """The rest of the cluster, which a change does not touch."""
+
+    def labelled(
+        self, in_namespace: Callable[[str], bool], matches: Callable[[Labels], bool]
+    ) -> Iterator[PodRecord]: ...
+
+    def with_anti_affinity(self) -> Iterator[PodRecord]: ...
+
+    def nominated(self) -> Iterator[PodRecord]: ...
+
+    def is_terminating(self, pod: PodRecord) -> bool: ...
+
+    def get(self, kind: type[D], name: str, namespace: str = "") -> D | None: ...
+
+    def all(self, kind: type[D]) -> Iterator[D]: ...
+
+    def knows(self, kind: type[Described]) -> bool: ...
+
+    @property
+    def sees_all_pods(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: Mapping[str, NodeInfo]
+    source: Source
+    removed: frozenset[str] = frozenset()
+    added: tuple[PodRecord, ...] = ()
+    planned: Mapping[tuple[type, str, str], Described] = field(default_factory=dict)  # Objects that are yet to be made.
+
+    def pods(
+        self, in_namespace: Callable[[str], bool], matches: Callable[[Labels], bool]
+    ) -> Iterator[tuple[PodRecord, NodeInfo]]:
+        added = (pod for pod in self.added if in_namespace(pod.namespace) and matches(pod.labels))
+        return self._placed(self.source.labelled(in_namespace, matches), added)
+
+    def pods_with_anti_affinity(self) -> Iterator[tuple[PodRecord, NodeInfo]]:
+        return self._placed(self.source.with_anti_affinity(), (pod for pod in self.added if pod.spec.anti_affinity))
+
+    def get(self, kind: type[D], name: str, namespace: str = "") -> D | None:
+        planned = self.planned.get((kind, namespace, name))
+        return planned if isinstance(planned, kind) else self.source.get(kind, name, namespace)
+
+    def all(self, kind: type[D], namespace: str | None = None) -> list[D]:
+        planned = (each for each in self.planned.values() if isinstance(each, kind))
+        by_name = {(each.metadata.namespace, each.metadata.name): each for each in (*self.source.all(kind), *planned)}
+        return [by_name[key] for key in sorted(by_name) if namespace in (None, key[0])]
+
+    def namespace_labels(self, name: str) -> Labels:
+        known = self.get(Namespace, name)
+        return {"kubernetes.io/metadata.name": name, **(known.metadata.labels if known else {})}
+
+    def with_pod(self, pod: PodRecord, node_name: str) -> "Cluster":
+        placed, node = msgspec.structs.replace(pod, node=node_name), self.nodes[node_name]
+        return replace(
+            self, nodes={**self.nodes, node_name: node.holding((*node.pods, placed))}, added=(*self.added, placed)
+        )
+
+    def without_pod(self, pod: PodRecord) -> "Cluster":
+        node = self.nodes[pod.node]
+        nodes = {**self.nodes, pod.node: node.holding(each for each in node.pods if each.key != pod.key)}
+        added = tuple(each for each in self.added if each.key != pod.key)
+        return replace(self, nodes=nodes, removed=self.removed | {pod.key}, added=added)
+
+    def with_node(self, node: Node) -> "Cluster":
+        return replace(self, nodes={**self.nodes, node.metadata.name: NodeInfo(node)})
+
+    def with_objects(self, objects: Iterable[Described]) -> "Cluster":
+        named = {(type(each), each.metadata.namespace, each.metadata.name): each for each in objects}
+        return replace(self, planned={**self.planned, **named})
+
+    def _placed(self, seen: Iterable[PodRecord], added: Iterable[PodRecord]) -> Iterator[tuple[PodRecord, NodeInfo]]:
+        pods = (*(pod for pod in seen if pod.key not in self.removed), *added)
+        return ((pod, self.nodes[pod.node]) for pod in pods if pod.node in self.nodes)

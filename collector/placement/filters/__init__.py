@@ -1,0 +1,48 @@
+"""One module for each of the scheduler's filters, in its default order.
+
+A module has the plugin's `NAME`, a pattern for the `REASONS` that it gives, and `prepare`, which looks at the whole
+cluster once and returns the check for one node.
+"""
+
+from typing import Protocol
+
+from collector.kube.records import PodRecord
+from collector.placement.cluster import Cluster
+from collector.placement.filters import (
+    inter_pod_affinity,
+    node_affinity,
+    node_name,
+    node_ports,
+    node_resources_fit,
+    node_unschedulable,
+    node_volume_limits,
+    pod_topology_spread,
+    taint_toleration,
+    volume_binding,
+    volume_restrictions,
+    volume_zone,
+)
+from collector.placement.filters.base import Check, Note
+
+
+class Filter(Protocol):
+    NAME: str
+    REASONS: str
+
+    def prepare(self, pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check | None: ...
+
+
+FILTERS: tuple[Filter, ...] = (
+    node_unschedulable,
+    node_name,
+    taint_toleration,
+    node_affinity,
+    node_ports,
+    node_resources_fit,
+    volume_restrictions,
+    node_volume_limits,
+    volume_binding,
+    volume_zone,
+    pod_topology_spread,
+    inter_pod_affinity,
+)

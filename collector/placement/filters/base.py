@@ -1,0 +1,30 @@
+"""What the filters have in common."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from collector.kube.records import PodRecord
+from collector.kube.storage import Claim, PersistentVolume
+from collector.placement.cluster import Cluster, NodeInfo
+from collector.placement.findings import Blocker
+
+Check = Callable[[NodeInfo], Iterable[Blocker]]
+# Called with the reason why a filter could not be checked, or not in full.
+Note = Callable[[str], None]
+
+
+def claims_of(pod: PodRecord, cluster: Cluster) -> Iterator[Claim]:
+    return filter(None, (cluster.get(Claim, name, pod.namespace) for name in pod.claim_names))
+
+
+def volume_of(claim: Claim, cluster: Cluster) -> PersistentVolume | None:
+    return cluster.get(PersistentVolume, claim.spec.volume_name) if claim.spec.volume_name else None
+
+
+def sees_claims(pod: PodRecord, cluster: Cluster, unchecked: Note) -> bool:
+    """False also for a pod that has none."""
+    if not pod.claim_names:
+        return False
+    if not cluster.source.knows(Claim) and len(list(claims_of(pod, cluster))) < len(pod.claim_names):
+        unchecked("claims were not seen")
+        return False
+    return True

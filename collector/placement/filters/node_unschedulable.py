@@ -1,0 +1,19 @@
+"""A cordoned node."""
+
+from collector.kube.node import Taint
+from collector.kube.records import PodRecord
+from collector.placement.cluster import Cluster
+from collector.placement.filters.base import Check, Note
+from collector.placement.findings import Blocker
+
+NAME = "NodeUnschedulable"
+REASONS = r"were unschedulable"
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+_BLOCKED = (Blocker(NAME, "cordoned"),)
+
+
+def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check | None:
+    if pod.spec.tolerates(_CORDON):
+        return None
+    return lambda node: _BLOCKED if node.node.spec.unschedulable else ()

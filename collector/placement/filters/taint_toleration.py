@@ -1,0 +1,21 @@
+"""Taints. No filter reads a node's conditions: pressure and unreadiness act only through these."""
+
+from collector.kube.node import Node, Taint
+from collector.kube.pod import PodSpec
+from collector.kube.records import PodRecord
+from collector.placement.cluster import Cluster
+from collector.placement.filters.base import Check, Note
+from collector.placement.findings import Blocker
+
+NAME = "TaintToleration"
+REASONS = r"[tT]aint"
+
+
+def untolerated(spec: PodSpec, node: Node) -> list[Taint]:
+    return [
+        each for each in node.spec.taints if each.effect in ("NoSchedule", "NoExecute") and not spec.tolerates(each)
+    ]
+
+
+def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check:
+    return lambda node: [Blocker(NAME, f"taint {taint} is not tolerated") for taint in untolerated(pod.spec, node.node)]

@@ -1,0 +1,144 @@
+"""How many replicas of a manifest fit, where, and what stops the next."""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from collector.kube.policy import LimitRange, ResourceQuota
+from collector.kube.records import PodRecord
+from collector.kube.storage import Claim
+from collector.placement import admission, honesty, shapes
+from collector.placement.assessing import assess
+from collector.placement.cluster import Cluster, NodeInfo
+from collector.placement.filters import node_affinity, taint_toleration, volume_binding
+from collector.placement.findings import Assessment, NodeRow
+from collector.placement.honesty import Word
+from collector.placement.manifests import Manifest
+from collector.placement.sheet import Trial
+
+_NO_WORD = Word(rejected=False)
+
+
+class Fit(msgspec.Struct, kw_only=True):
+    """`refusals` are what admission would say of the next replica; `next` and `nodes` are its sheet."""
+
+    namespace: str
+    kind: str
+    name: str
+    replicas: int
+    fit: int = 0
+    requests: dict[str, int]
+    placements: dict[str, int] = {}
+    new_nodes: int = 0
+    refusals: list[str] = []
+    next: Assessment | None = None
+    nodes: list[NodeRow] = []
+    unchecked: list[str] = []
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The node that an autoscaler could add, and how many times."""
+
+    shape: NodeInfo
+    most: int
+
+
+class Fitter:
+    """Places one workload after another, each into what the last has left."""
+
+    def __init__(self, cluster: Cluster, *, at: datetime, growth: Growth | None = None) -> None:
+        self._cluster, self._at, self._growth = cluster, at, growth
+        self._quotas = admission.Quotas(cluster)
+        self._added = 0
+
+    def fit(self, manifest: Manifest, replicas: int | None = None) -> Fit:
+        spec = manifest.admitted(self._cluster)
+        first, _ = manifest.replica(0, spec, self._cluster)
+        hosts = self._hosts_of_daemon(first) if manifest.kind == "DaemonSet" else None
+        wanted = len(hosts) if hosts is not None else manifest.replicas if replicas is None else replicas
+        result = Fit(
+            namespace=manifest.namespace,
+            kind=manifest.kind,
+            name=manifest.name,
+            replicas=wanted,
+            requests=first.requests,
+        )
+        unseen = [kind.__name__ for kind in (LimitRange, ResourceQuota) if not self._cluster.source.knows(kind)]
+        result.unchecked = [f"no {name} was seen" for name in unseen] + [
+            f"not modelled: {each}" for each in honesty.not_modelled(first, _NO_WORD)
+        ]
+        result.refusals = list(admission.violations(spec, manifest.namespace, self._cluster)) if wanted else []
+
+        placed: Counter[str] = Counter()
+        # In turn, as the scheduler spreads them. Where one replica fitted, the next is tried last.
+        turns, added_before = (
+            deque(sorted(self._cluster.nodes, key=lambda name: -self._cluster.nodes[name].free("cpu"))),
+            self._added,
+        )
+        for number in range(wanted):
+            result.refusals = result.refusals or self._quotas.exceeded(spec, manifest.namespace)
+            if result.refusals:
+                break
+            pod, claims = manifest.replica(number, spec, self._cluster)
+            self._cluster = self._cluster.with_objects(
+                [each for each in claims if not self._cluster.get(Claim, each.metadata.name, pod.namespace)]
+            )
+            if hosts is not None:
+                pod.spec = msgspec.structs.replace(pod.spec, node_name=hosts[number])
+            trial = Trial(pod, self._cluster)
+            node = _take_turn(trial, turns) or self._grow(pod, turns)
+            result.unchecked += (each for each in trial.unchecked if each not in result.unchecked)
+            if node:
+                self._place(pod, node)
+                self._quotas.charge(spec, manifest.namespace)
+                placed[node] += 1
+            elif result.next is None:
+                result.next, result.nodes = assess(
+                    pod, self._cluster, _NO_WORD, at=self._at, history=lambda _: [], redact=str
+                )
+            if not node and hosts is None:
+                break
+        result.fit, result.placements, result.new_nodes = (
+            placed.total(),
+            dict(sorted(placed.items())),
+            self._added - added_before,
+        )
+        return result
+
+    def _hosts_of_daemon(self, pod: PodRecord) -> list[str]:
+        nodes = self._cluster.nodes.values()
+        return [
+            each.name
+            for each in nodes
+            if not (node_affinity.blockers(pod.spec, each) or taint_toleration.untolerated(pod.spec, each.node))
+        ]
+
+    def _grow(self, pod: PodRecord, turns: deque[str]) -> str | None:
+        if self._growth is None or self._added >= self._growth.most:
+            return None
+        name = f"new-node-{self._added + 1}"
+        grown = shapes.add_like(self._cluster, self._growth.shape, name)
+        if not Trial(pod, grown).fits(grown.nodes[name]):
+            return None
+        self._cluster, self._added = grown, self._added + 1
+        turns.appendleft(name)
+        return name
+
+    def _place(self, pod: PodRecord, node: str) -> None:
+        for name in pod.claim_names:
+            if (claim := self._cluster.get(Claim, name, pod.namespace)) and not claim.is_bound:
+                self._cluster = self._cluster.with_objects(
+                    volume_binding.bound_on(claim, self._cluster, self._cluster.nodes[node])
+                )
+        self._cluster = self._cluster.with_pod(pod, node)
+
+
+def _take_turn(trial: Trial, turns: deque[str]) -> str | None:
+    for _ in range(len(turns)):
+        turns.rotate(-1)
+        if trial.fits(trial.cluster.nodes[turns[-1]]):
+            return turns[-1]
+    return None

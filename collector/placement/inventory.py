@@ -1,0 +1,275 @@
+"""Every pod, node and volume of the cluster, with when each came and went, so that a recent moment can be recalled.
+
+A sheet is drawn up in another thread while the watches go on writing here. That is safe because what is written is
+dated later than the sheet's moment, a reader copies a collection before it walks it, and `forget` runs between sheets.
+"""
+
+from bisect import bisect_right, insort
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+import msgspec
+
+from collector import dated
+from collector.dated import Dated
+from collector.index import Index
+from collector.kube.meta import Described, moment
+from collector.kube.node import Node
+from collector.kube.pod import Pod
+from collector.kube.records import PodRecord, SharedParts
+from collector.kube.resources import BY_NAME
+from collector.kube.selectors import Labels
+from collector.observations import Change, Listed, Observation
+from collector.placement.cluster import Cluster, NodeInfo
+
+D = TypeVar("D", bound=Described)
+States = list[Dated[Described | None]]
+
+LATEST = datetime(2999, 1, 1, tzinfo=UTC)
+# Each kind has a watch of its own, so what the scheduler knew can reach us just after its verdict.
+_OTHER_WATCHES = timedelta(milliseconds=50)
+# The objects of a first list are seen one after another, though all were there before.
+_LISTING = timedelta(seconds=5)
+_MAX_CHANGES = 50_000
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.pods: dict[str, PodRecord] = {}
+        self.on_node: Index[str] = Index()
+        self.of_controller: Index[str] = Index()
+        self.objects: dict[type, dict[tuple[str, str], States]] = {}
+        self.by_labels: dict[str, dict[int, tuple[Labels, set[str]]]] = {}  # By namespace, then by shared labels.
+        self.anti_affine: set[str] = set()
+        self.nominated: set[str] = set()
+        self.pod_lists: dict[str | None, datetime | None] = {}  # By namespace: when it was last listed afresh.
+        self.changed_at: dict[str, datetime] = {}  # When the pods of each node last changed.
+        self._infos: dict[str, tuple[datetime | None, NodeInfo]] = {}
+        self._changes: list[datetime] = []
+        self._parts = SharedParts()
+
+    def observe(self, observation: Observation) -> None:
+        match observation:
+            case Change(object=Pod() as pod):
+                self.add_pod(pod, observation)
+            case Change(object=Described() as item):
+                self.add_object(item, observation)
+            case Listed():
+                self.add_list(observation)
+
+    def add_pod(self, pod: Pod, change: Change) -> tuple[PodRecord | None, PodRecord, datetime | None]:
+        """The record before and after, and from when on this changes where pods can go, if it does."""
+        record = PodRecord.of(pod, change.at, deleted=change.deleted, dumped=change.dumped)
+        if record.node and change.type == "ADDED":
+            record.counted_from = _known_since(change, record.bound_at)
+        key = record.key
+        known = self.pods.get(key)
+        merged = self.pods[key] = self._parts.share(record.merged(known), known)
+        if (
+            known is not None
+            and known.footprint == merged.footprint
+            and known.labels is merged.labels
+            and known.owner is merged.owner
+        ):
+            return known, merged, None
+        self._index(merged)
+        if known:
+            self._unindex(known, keeping=merged)
+        if not (merged.node or merged.nominated or (known and known.nominated)):
+            return known, merged, None
+        self.changed_at[merged.node] = max(change.at, self.changed_at.get(merged.node, change.at))
+        self._infos.pop(merged.node, None)
+        return (
+            known,
+            merged,
+            self._note_change(
+                change.at if known and known.counted_from == merged.counted_from else merged.counted_from or change.at
+            ),
+        )
+
+    def add_object(self, item: Described, change: Change) -> datetime | None:
+        """From when on this changes where pods can go, if it does."""
+        meta = item.metadata
+        since = _known_since(change, meta.creation_timestamp) if change.type == "ADDED" else change.at
+        of_kind, key = self.objects.setdefault(type(item), {}), (meta.namespace, meta.name)
+        value = None if change.deleted else _lasting(item)
+        before = of_kind.get(key, [])
+        is_first = not before or change.at <= before[0].since
+        of_kind[key] = dated.merge(before, [Dated(since if is_first else change.at, value), Dated(change.at, value)])
+        return self._note_change(since) if dated.changes(before) != dated.changes(of_kind[key]) else None
+
+    def add_list(self, listed: Listed) -> None:
+        """What a fresh list did not hold went unseen."""
+        if listed.resource == "pods":
+            known = self.pod_lists.get(listed.namespace)
+            self.pod_lists[listed.namespace] = max(
+                filter(None, (known, listed.at if listed.fresh else None)), default=None
+            )
+            self._infos = {}
+        elif (
+            (resource := BY_NAME.get(listed.resource))
+            and issubclass(resource.view, Described)
+            and not resource.metadata_only
+        ):
+            of_kind = self.objects.setdefault(resource.view, {})
+            for key, states in list(of_kind.items()) if listed.fresh else ():
+                if listed.namespace in (None, key[0]) and states[-1].value and states[-1].since < listed.at:
+                    of_kind[key] = dated.merge(states, [Dated(listed.at, None)])
+        self._note_change(listed.at)
+
+    def missing_since(self, namespace: str, last_known: datetime) -> datetime | None:
+        """When a complete list of pods showed that one, last heard of at `last_known`, had gone."""
+        lists = (self.pod_lists.get(scope) for scope in (None, namespace))
+        return min((at for at in lists if at and at > last_known), default=None)
+
+    def is_unchanged(self, one: datetime, other: datetime) -> bool:
+        start, end = sorted((one, other))
+        remembered = len(self._changes) < _MAX_CHANGES or self._changes[0] <= start
+        return remembered and bisect_right(self._changes, start) == bisect_right(self._changes, end + _OTHER_WATCHES)
+
+    def at(self, when: datetime) -> Cluster:
+        moment = _Moment(self, when)
+        nodes = {node.metadata.name: self._info(node, moment) for node in moment.all(Node)}
+        return Cluster(dict(sorted(nodes.items())), moment)
+
+    def node_at(self, name: str, when: datetime) -> NodeInfo | None:
+        moment = _Moment(self, when)
+        return self._info(node, moment) if (node := moment.get(Node, name)) else None
+
+    def history(self, name: str) -> list[Dated[Node]]:
+        states = dated.changes(self.objects.get(Node, {}).get(("", name), []))
+        return [Dated(each.since, each.value) for each in states if isinstance(each.value, Node)]
+
+    def forget(self, *, before: datetime) -> None:
+        for key, pod in list(self.pods.items()):
+            gone_at = pod.gone_at or self.missing_since(pod.namespace, pod.at)
+            if gone_at and gone_at < before:
+                self._unindex(self.pods.pop(key))
+        for of_kind in self.objects.values():
+            for name in [
+                name for name, states in of_kind.items() if states[-1].value is None and states[-1].since < before
+            ]:
+                del of_kind[name]
+        self.changed_at = {name: at for name, at in self.changed_at.items() if self.on_node[name]}
+        self._infos = {name: info for name, info in self._infos.items() if ("", name) in self.objects.get(Node, {})}
+        del self._changes[: max(0, bisect_right(self._changes, before) - 1)]
+
+    def _info(self, node: Node, moment: "_Moment") -> NodeInfo:
+        """A node whose pods have not changed since the moment has the sums that it has now, which are kept."""
+        name = node.metadata.name
+        changed_at = self.changed_at.get(name)
+        is_current = (changed_at is None or changed_at <= moment.when) and moment.is_after_lists
+        stamp, cached = self._infos.get(name, (None, None))
+        if is_current and cached and stamp == changed_at and cached.node is node:
+            return cached
+        info = NodeInfo(
+            node, moment.counted(self.on_node[name]), cached.allocatable if cached and cached.node is node else None
+        )
+        if is_current:
+            self._infos[name] = changed_at, info
+        return info
+
+    def _note_change(self, at: datetime) -> datetime:
+        insort(self._changes, at)
+        if len(self._changes) > 2 * _MAX_CHANGES:
+            del self._changes[:-_MAX_CHANGES]
+        return at - _OTHER_WATCHES
+
+    def _index(self, pod: PodRecord) -> None:
+        key = pod.key
+        self.on_node.add(pod.node, key)
+        self.of_controller.add(pod.controller_uid, key)
+        self.by_labels.setdefault(pod.namespace, {}).setdefault(id(pod.labels), (pod.labels, set()))[1].add(key)
+        if pod.spec.anti_affinity:
+            self.anti_affine.add(key)
+        if pod.nominated:
+            self.nominated.add(key)
+
+    def _unindex(self, pod: PodRecord, keeping: PodRecord | None = None) -> None:
+        """What stays true is never taken out, not even for an instant, since a sheet may be reading."""
+        key, groups = pod.key, self.by_labels[pod.namespace]
+        if not (keeping and keeping.node == pod.node):
+            self.on_node.discard(pod.node, key)
+        if not (keeping and keeping.controller_uid == pod.controller_uid):
+            self.of_controller.discard(pod.controller_uid, key)
+        if not (keeping and keeping.nominated):
+            self.nominated.discard(key)
+        if not keeping:
+            self.anti_affine.discard(key)
+        if not (keeping and keeping.labels is pod.labels):
+            groups[id(pod.labels)][1].discard(key)
+            if not groups[id(pod.labels)][1]:
+                del groups[id(pod.labels)]
+        if not groups:
+            del self.by_labels[pod.namespace]
+
+
+class _Moment:
+    def __init__(self, inventory: Inventory, when: datetime) -> None:
+        self._inventory, self.when = inventory, when
+        lists = [at for at in tuple(inventory.pod_lists.values()) if at]
+        self._listed_at = max((at for at in lists if at <= when), default=None)
+        self.is_after_lists = all(at <= when for at in lists)
+        self.sees_all_pods = None in inventory.pod_lists or not inventory.pod_lists
+
+    def counted(self, keys: Iterable[str]) -> list[PodRecord]:
+        when, listed_at = self.when, self._listed_at
+        pods = [
+            pod
+            for pod in map(self._inventory.pods.__getitem__, tuple(keys))
+            if pod.counted_from and pod.counted_from <= when and (pod.counted_until is None or when < pod.counted_until)
+        ]
+        if listed_at is None:
+            return pods
+        return [pod for pod in pods if pod.at >= listed_at or not self._inventory.missing_since(pod.namespace, pod.at)]
+
+    def labelled(self, in_namespace: Callable[[str], bool], matches: Callable[[Labels], bool]) -> Iterator[PodRecord]:
+        for namespace, groups in tuple(self._inventory.by_labels.items()):
+            if in_namespace(namespace):
+                for labels, keys in tuple(groups.values()):
+                    if matches(labels):
+                        yield from self.counted(keys)
+
+    def with_anti_affinity(self) -> Iterator[PodRecord]:
+        return iter(self.counted(self._inventory.anti_affine))
+
+    def nominated(self) -> Iterator[PodRecord]:
+        for pod in map(self._inventory.pods.__getitem__, sorted(self._inventory.nominated)):
+            until = min(filter(None, (pod.counted_from, pod.counted_until)), default=LATEST + _LISTING)
+            if pod.nominated_at and pod.nominated_at <= self.when < until:
+                yield pod
+
+    def is_terminating(self, pod: PodRecord) -> bool:
+        return pod.terminating_from is not None and pod.terminating_from <= self.when
+
+    def get(self, kind: type[D], name: str, namespace: str = "") -> D | None:
+        return self._state(kind, self._inventory.objects.get(kind, {}).get((namespace, name), []))
+
+    def all(self, kind: type[D]) -> Iterator[D]:
+        states = tuple(self._inventory.objects.get(kind, {}).values())
+        return filter(None, (self._state(kind, each) for each in states))
+
+    def knows(self, kind: type[Described]) -> bool:
+        return kind in self._inventory.objects
+
+    def _state(self, kind: type[D], states: States) -> D | None:
+        until = self.when + _OTHER_WATCHES
+        if not states or states[0].since > until:
+            return None
+        value = states[-1].value if states[-1].since <= until else dated.value_at(states, until)
+        return value if isinstance(value, kind) else None
+
+
+def _known_since(change: Change, own_time: datetime | None) -> datetime:
+    """An object that is first seen may have been there for long. Its own time is in whole seconds."""
+    began = moment(own_time)
+    return max(min(change.at, began + timedelta(seconds=1)), change.at - _LISTING) if began else change.at - _LISTING
+
+
+def _lasting(item: Described) -> Described:
+    """Without what changes all the time and decides nothing."""
+    item = msgspec.structs.replace(item, metadata=msgspec.structs.replace(item.metadata, resource_version=""))
+    if isinstance(item, Node):
+        item.status = msgspec.structs.replace(item.status, conditions=(), addresses=())
+    return item

@@ -1,0 +1,63 @@
+"""Changes that would let the pod run, the least disruptive first. Each is proved by trying the pod again.
+
+None edits a volume's affinity, which says where the data is, or removes a taint, which is there for other pods too.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from collector import wording
+from collector.placement.filters import volume_binding, volume_zone
+from collector.placement.findings import Accelerator, AcceleratorFinding, NodeRow, Remedy
+from collector.placement.remedies import moves, new_node, own_spec
+from collector.placement.sheet import Trial, distance
+
+_PRESSURE = re.compile(r"node\.kubernetes\.io/\w+-pressure")
+_WRONG_NAME = (AcceleratorFinding.NAME_MISMATCH, AcceleratorFinding.PROFILE_MISMATCH)
+
+
+def find(trial: Trial, rows: Sequence[NodeRow], accelerator: Accelerator | None) -> list[Remedy]:
+    # With a node that passes already, what is wrong is not something that the sheet can prove a cure for.
+    if any(row.eligible for row in rows):
+        return []
+    nearest = sorted(rows, key=distance)
+    if accelerator and accelerator.finding in _WRONG_NAME:
+        return list(own_spec.rename_resource(trial, accelerator))
+    searches = (
+        own_spec.lower_request,
+        moves.move_pods,
+        own_spec.add_toleration,
+        own_spec.change_selector,
+        new_node.add_node,
+    )
+    return [remedy for search in searches for remedy in search(trial, nearest)]
+
+
+def would_not_help(
+    rows: Sequence[NodeRow], accelerator: Accelerator | None, remedies: Sequence[Remedy]
+) -> Iterator[str]:
+    if any(row.eligible for row in rows):
+        return
+    if accelerator and accelerator.finding is AcceleratorFinding.BLOCKED_ELSEWHERE:
+        yield f"More {accelerator.resource} would not help: what is free already cannot be used by this pod."
+    if accelerator and accelerator.finding in _WRONG_NAME:
+        yield "More nodes of the same kind would not help, nor would other requests: the resource's name is wrong."
+    if pressures := sorted(
+        {found[0] for row in rows for each in row.blockers if (found := _PRESSURE.search(each.detail))}
+    ):
+        yield (
+            f"Tolerating {wording.listing(pressures)} would not help: a kubelet under pressure refuses pods. "
+            "It lifts when the node recovers."
+        )
+    pinned = [
+        row
+        for row in rows
+        if any(each.filter == volume_zone.NAME or volume_binding.BY_AFFINITY in each.detail for each in row.blockers)
+    ]
+    if pinned:
+        yield (
+            f"A higher priority would not help on {len(pinned)} of {len(rows)} nodes: "
+            "preemption cannot bring a volume within reach."
+        )
+        if not any(remedy.kind == "add_node" for remedy in remedies):
+            yield "A new node would not help, since it could not reach the pod's volume."

@@ -1,0 +1,122 @@
+"""Changes to the pod's own spec."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from collector import wording
+from collector.kube.constraints import Affinity, Toleration
+from collector.kube.node import Taint
+from collector.kube.records import PodRecord
+from collector.placement import shapes, units
+from collector.placement.filters import node_affinity, node_resources_fit, taint_toleration
+from collector.placement.findings import Accelerator, NodeRow, Remedy
+from collector.placement.sheet import Trial
+
+_CANDIDATES = 5
+
+
+def lower_request(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
+    pod = trial.pod
+    for row in _blocked_only_by(node_resources_fit.NAME, rows):
+        lowered = {each.resource or "": _round_down(each.resource or "", each.available or 0) for each in row.blockers}
+        if all(lowered.values()) and _fits(
+            msgspec.structs.replace(pod, requests=pod.requests | lowered), trial, row.name
+        ):
+            changes = [
+                f"{name} from {units.show(name, pod.requests[name])} to {units.exact(name, amount)}"
+                for name, amount in lowered.items()
+            ]
+            warnings = ["Do this only if the pod really needs no more."]
+            if len(pod.spec.containers + pod.spec.init_containers) > 1 or pod.spec.overhead:
+                warnings.append("That is the pod's total, with its sidecars, init containers and overhead.")
+            summary = f"Lower its request of {wording.listing(changes)}, and it fits on {row.name}."
+            yield Remedy(kind="lower_request", summary=summary, node=row.name, requests=lowered, warnings=warnings)
+            return
+
+
+def rename_resource(trial: Trial, accelerator: Accelerator) -> Iterator[Remedy]:
+    others = {name: amount for name, amount in trial.pod.requests.items() if name != accelerator.resource}
+    for name in accelerator.advertised_instead[:_CANDIDATES]:
+        renamed = Trial(
+            msgspec.structs.replace(trial.pod, requests=others | {name: accelerator.requested}), trial.cluster
+        )
+        if node := next(filter(renamed.fits, trial.cluster.nodes.values()), None):
+            yield Remedy(
+                kind="rename_resource",
+                summary=f"Ask for {name} in place of {accelerator.resource}, and it fits on {node.name}.",
+                node=node.name,
+                requests={accelerator.resource: 0, name: accelerator.requested},
+                warnings=["That is another share of a card, with other memory."]
+                if accelerator.finding == "profile_mismatch"
+                else [],
+            )
+
+
+def add_toleration(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
+    spec = trial.pod.spec
+
+    def taints(row: NodeRow) -> list[Taint]:
+        return taint_toleration.untolerated(spec, trial.cluster.nodes[row.name].node)
+
+    for row in _blocked_only_by(
+        taint_toleration.NAME,
+        [row for row in rows if not any(each.key.startswith(shapes.TAINTS_OF_STATE) for each in taints(row))],
+    ):
+        added = tuple(Toleration(each.key, "Equal", each.value, each.effect) for each in taints(row))
+        if _fits(_with_spec(trial.pod, tolerations=spec.tolerations + added), trial, row.name):
+            yield Remedy(
+                kind="add_toleration",
+                summary=f"Tolerate {wording.listing([str(each) for each in taints(row)])}, and it fits on {row.name}.",
+                node=row.name,
+                policy_decision=True,
+                tolerations=msgspec.to_builtins(list(added)),
+                warnings=["The taint keeps that node for something: ask its owner."],
+            )
+            return
+
+
+def change_selector(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
+    spec = trial.pod.spec
+    if node_affinity.named_nodes(spec) is not None:
+        return
+    for row in _blocked_only_by(node_affinity.NAME, rows):
+        labels = trial.cluster.nodes[row.name].labels
+        selector = {key: labels[key] for key in spec.node_selector if key in labels}
+        changes = [
+            f"set its nodeSelector {key} to {labels[key]}" if key in labels else f"drop its nodeSelector {key}"
+            for key, value in spec.node_selector.items()
+            if labels.get(key) != value
+        ]
+        affinity = spec.affinity
+        if spec.node_affinity is not None and (unmet := spec.node_affinity.mismatch(row.name, labels)):
+            changes.append(f"drop {unmet} from its node affinity")
+            affinity = msgspec.structs.replace(affinity or Affinity(), node_affinity=None)
+        if _fits(_with_spec(trial.pod, node_selector=selector, affinity=affinity), trial, row.name):
+            text = wording.listing(changes)
+            yield Remedy(
+                kind="change_selector",
+                summary=f"{text[0].upper()}{text[1:]}, and it fits on {row.name}.",
+                node=row.name,
+                policy_decision=True,
+                node_selector=selector,
+                warnings=["The selector may stand for hardware or a rule that the pod depends on."],
+            )
+            return
+
+
+def _blocked_only_by(name: str, rows: Sequence[NodeRow]) -> list[NodeRow]:
+    return [row for row in rows if all(each.filter == name for each in row.blockers)][:_CANDIDATES]
+
+
+def _with_spec(pod: PodRecord, **changes: Any) -> PodRecord:
+    return msgspec.structs.replace(pod, spec=msgspec.structs.replace(pod.spec, **changes))
+
+
+def _fits(changed: PodRecord, trial: Trial, node: str) -> bool:
+    return Trial(changed, trial.cluster).fits(trial.cluster.nodes[node])
+
+
+def _round_down(resource: str, amount: int) -> int:
+    return amount - amount % 2**20 if units.is_in_bytes(resource) else amount

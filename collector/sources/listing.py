@@ -1,0 +1,56 @@
+"""Reads a list from the API server, page by page."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+import msgspec
+
+from collector.kube.decoding import Unreadable
+from collector.observations import Change
+from collector.sources.api import ApiServer, Unreachable, read_body
+from collector.sources.streams import Stream
+
+_PAGE_SIZE = "250"
+_MAX_PAGE_BYTES = 512 * 2**20
+
+
+class ListMeta(msgspec.Struct):
+    version: str = msgspec.field(default="", name="resourceVersion")
+    token: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+_PAGE = msgspec.json.Decoder(_Page)
+
+
+async def read_list(
+    api: ApiServer,
+    stream: Stream,
+    at: datetime,
+    observe: Callable[[Change], None],
+    skip: Callable[[Unreadable], None],
+    *,
+    exactly: str | None = None,
+) -> str:
+    """Returns the list's version."""
+    position = {"resourceVersion": exactly, "resourceVersionMatch": "Exact"} if exactly else {}
+    while True:
+        query = stream.query(limit=_PAGE_SIZE, **position)
+        async with api.open(stream.path, query, accept=stream.accept(watch=False)) as response:
+            body = await read_body(response, _MAX_PAGE_BYTES)
+        try:
+            page = _PAGE.decode(body)
+        except (ValueError, RecursionError):
+            raise Unreachable("its reply is not a list of objects") from None
+        for item in page.items or ():
+            try:
+                observe(Change.from_item(stream.resource, item, at))
+            except Unreadable as error:
+                skip(error)
+        if not page.metadata.token:
+            return page.metadata.version
+        position = {"continue": page.metadata.token}

@@ -1,0 +1,137 @@
+import json
+
+import pytest
+
+from lab import scenarios
+from lab.cluster import container, node, pod, pod_path, wait, workload
+from lab.scheduler_oracle import disagreements, make_case
+from tests.support import cases
+from tests.support.commands import inquest
+
+GPU = "nvidia.com/gpu"
+SMALL = {"cpu": "4", "memory": "8Gi"}
+
+
+def explain(k, target, expect=0):
+    done = inquest("explain", target, "--kubeconfig", k.kubeconfig, "-o", "json", expect=expect)
+    return json.loads(done.stdout) if expect == 0 else done.stderr
+
+
+def test_a_random_cluster_on_the_real_scheduler(k):
+    dump, verdicts = make_case(k, seed=11)
+    assert {"message", "bound_to"} == {key for verdict in verdicts.values() for key in verdict}
+    assert list(disagreements(json.dumps(dump).encode(), verdicts)) == []
+
+
+def test_the_daemon_keeps_the_sheet_of_a_pod_that_has_since_been_bound(k, daemon):
+    running = daemon().ready()
+    expected = scenarios.scheduler_three_nodes_three_blockers(k, pause=2)
+    bundle = running.bundle(lambda each: each["resolved_at"], pod="inference-worker")
+    cases.assert_as_expected([bundle], expected, sampled=False)
+    scheduling = bundle["scheduling"]
+    assert (scheduling["sheet"]["agreement"]["result"], scheduling["changes_at_binding"]) == (
+        "agrees",
+        ["ai/service left node-a"],
+    )
+
+
+def lower(k, waiting, remedy):
+    waiting["spec"]["containers"][0]["resources"]["requests"] = {"cpu": f"{remedy['requests']['cpu']}m"}
+
+
+def rename(k, waiting, remedy):
+    waiting["spec"]["containers"][0]["resources"] = {
+        "limits": {name: str(count) for name, count in remedy["requests"].items() if count}
+    }
+
+
+def move(k, waiting, remedy):
+    for each in remedy["moves"]:
+        ref = f"{each['namespace']}/{each['name']}"
+        containers = k.pod(ref)["spec"]["containers"]
+        k.call("DELETE", pod_path(ref), {"gracePeriodSeconds": 0})
+        # The scheduler itself must accept it there.
+        scenarios.start(
+            k, pod(f"{ref}-moved", *containers, nodeSelector={"kubernetes.io/hostname": each["to"]}), '"status": "True"'
+        )
+
+
+def tolerate(k, waiting, remedy):
+    waiting["spec"]["tolerations"] = remedy["tolerations"]
+
+
+def reselect(k, waiting, remedy):
+    waiting["spec"]["nodeSelector"] = remedy["node_selector"]
+
+
+def add(k, waiting, remedy):
+    k.create(node("new", {"cpu": f"{remedy['shape']['allocatable']['cpu']}m"}, remedy["shape"]["labels"]))
+
+
+APPLY = {
+    "lower_request": lower,
+    "rename_resource": rename,
+    "move_pods": move,
+    "add_toleration": tolerate,
+    "change_selector": reselect,
+    "add_node": add,
+}
+
+
+@pytest.mark.parametrize("kind", APPLY)
+def test_after_each_kind_of_remedy_the_real_scheduler_binds_the_pod(k, kind):
+    k.create(node("busy", {**SMALL, GPU: "1"}, {"pool": "mine"}))
+    k.create(node("reserved", SMALL, {"pool": "mine"}, taints=[{"key": "team", "value": "x", "effect": "NoSchedule"}]))
+    k.create(node("other", SMALL, {"pool": "theirs"}))
+    k.create(pod("ai/service", container(requests={"cpu": "2"}), nodeName="busy"))
+    asks = container(limits={f"{GPU}s": "1"}) if kind == "rename_resource" else container(requests={"cpu": "3"})
+    waiting = pod("ai/waiting", asks, nodeSelector={"pool": "mine"})
+    scenarios.start(k, waiting, "Unschedulable")
+
+    (remedy,) = (each for each in explain(k, "ai/waiting")["scheduling"]["remedies"] if each["kind"] == kind)
+    k.call("DELETE", pod_path("ai/waiting"), {"gracePeriodSeconds": 0})
+    APPLY[kind](k, waiting, remedy)
+    scenarios.start(k, waiting, '"status": "True"')
+    assert k.pod("ai/waiting")["spec"]["nodeName"] == (remedy["node"] or "new")
+
+
+def test_explain_does_not_blame_the_scheduler_for_what_it_did_not_do(k):
+    k.create(node("a", SMALL))
+    k.create(pod("ai/gated", schedulingGates=[{"name": "example.com/wait"}]))
+    k.create(pod("ai/orphan", schedulerName="absent"))
+    k.create(pod("ai/pulling", nodeName="a"))
+    status = {
+        "name": "main",
+        "image": "x",
+        "imageID": "",
+        "ready": False,
+        "restartCount": 0,
+        "state": {"waiting": {"reason": "ImagePullBackOff"}},
+    }
+    k.call("PATCH", pod_path("ai/pulling") + "/status", {"status": {"containerStatuses": [status]}})
+    answers = [explain(k, f"ai/{name}") for name in ("gated", "orphan", "pulling")]
+    assert [each["state"] for each in answers] == ["gated", "not_tried", "starting"]
+    assert "waits on an image" in answers[2]["summary"]
+    assert "no Pod absent" in explain(k, "ai/absent", expect=1)
+
+
+def test_explain_and_fit_know_a_workload_and_its_quota(k, tmp_path):
+    k.create(node("a", SMALL))
+    k.create(
+        {
+            "kind": "ResourceQuota",
+            "metadata": {"namespace": "tight", "name": "team"},
+            "spec": {"hard": {"requests.cpu": "1"}},
+        }
+    )
+    wait(lambda: k.call("GET", "api/v1/namespaces/tight/resourcequotas/team")["status"], 30, "the quota")
+    refused = workload("Deployment", pod("tight/web", container(requests={"cpu": "2"})))
+    k.create(refused)
+    scenarios.start(k, workload("Deployment", pod("ai/large", container(requests={"cpu": "9"}))), "Unschedulable")
+    answer = explain(k, "tight/deployment/web")
+    assert (answer["state"], "requests.cpu needs 2 more" in answer["summary"]) == ("refused", True)
+    assert explain(k, "ai/deploy/large")["scheduling"]["nodes"][0]["blockers"][0]["resource"] == "cpu"
+    assert (
+        "ResourceQuota team"
+        in inquest("fit", "-f", "-", "--kubeconfig", k.kubeconfig, stdin=json.dumps(refused).encode(), expect=1).stdout
+    )

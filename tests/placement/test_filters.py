@@ -1,0 +1,204 @@
+import json
+
+import pytest
+
+from collector.placement.honesty import Word
+from lab.scheduler_oracle import disagreements
+from tests.support import cases
+from tests.support.objects import deleting
+from tests.support.placing import HOST, ZONE, assessed, blockers, claim, inventory_of, node, other, pod, using, volume
+
+
+@pytest.mark.parametrize("case", cases.SCHEDULER, ids=str)
+def test_the_sheet_agrees_with_the_real_scheduler_on_100_pods(case):
+    verdicts = json.loads((case.folder / "expected.json").read_text())["verdicts"]
+    assert (len(verdicts), list(disagreements(case.path.read_bytes(), verdicts))) == (100, [])
+
+
+def asks(name="main", sidecar=False, **requests):
+    return {"name": name, "resources": {"requests": requests}} | ({"restartPolicy": "Always"} if sidecar else {})
+
+
+RESIZING = {
+    "containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "3"}}, "allocatedResources": {"cpu": "2"}}]
+}
+INFEASIBLE = RESIZING | {"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "millicores"),
+    [
+        ({"containers": [asks(cpu="1"), asks("b", cpu="0.5")]}, {}, 1500),
+        ({"containers": [asks(cpu="1")], "initContainers": [asks("i", cpu="3"), asks("s", True, cpu="1")]}, {}, 3000),
+        ({"containers": [asks(cpu="1")], "initContainers": [asks("s", True, cpu="1"), asks("i", cpu="3")]}, {}, 4000),
+        (
+            {"containers": [asks(cpu="1")], "resources": {"requests": {"cpu": "2"}}, "overhead": {"cpu": "250m"}},
+            {},
+            2250,
+        ),
+        ({"containers": [asks(cpu="400u"), asks("b", cpu="400u")]}, {}, 1),
+        ({"containers": [asks(cpu="1")]}, RESIZING, 3000),
+        ({"containers": [asks(cpu="9")]}, RESIZING, 9000),
+        ({"containers": [asks(cpu="9")]}, INFEASIBLE, 3000),
+    ],
+    ids=["sum", "init first", "sidecar first", "pod level", "rounded once", "shrinking", "growing", "infeasible"],
+)
+def test_the_effective_request(spec, status, millicores):
+    assert inventory_of(pod("p", spec=spec, status=status)).pods["p"].requests == {"cpu": millicores}
+
+
+def test_every_blocker_is_shown_in_the_schedulers_order_with_its_holders():
+    cordon = {"unschedulable": True, "taints": [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]}
+    waiting = pod("p", spec={"nodeSelector": {"pool": "x"}}, cpu=2, memory="99Gi")
+    _, (row,) = assessed(waiting, node("a", spec=cordon, pods=1), pod("big", "a", cpu=3))
+    assert [each.resource or each.filter for each in row.blockers] == [
+        "NodeUnschedulable",
+        "TaintToleration",
+        "NodeAffinity",
+        "pods",
+        "cpu",
+        "memory",
+    ]
+    cpu = row.blockers[4]
+    assert (cpu.requested, cpu.available, [(each.name, each.amount) for each in cpu.holders]) == (
+        2000,
+        1000,
+        [("big", 3000)],
+    )
+
+
+def test_terminating_pods_count_and_finished_ones_do_not():
+    terminating = pod("old", "a", cpu=3)
+    terminating["metadata"] |= deleting(0)
+    finished = pod("done", "b", status={"phase": "Succeeded"}, cpu=3)
+    assert blockers(pod("p", cpu=2), node("a"), node("b"), terminating, finished) == {"a": ["cpu"], "b": []}
+
+
+@pytest.mark.parametrize(("priority", "expected"), [(5, ["cpu"]), (4, [])])
+def test_a_nominated_pod_counts_unless_its_priority_is_lower(priority, expected):
+    nominee = pod("first", spec={"priority": priority}, status={"nominatedNodeName": "a"}, cpu=3)
+    assert blockers(pod("p", spec={"priority": 5}, status={"nominatedNodeName": "a"}, cpu=2), node("a"), nominee) == {
+        "a": expected
+    }
+
+
+ZONED = (node("a", {ZONE: "z1"}), node("b", {ZONE: "z2"}))
+LOCAL = other(
+    "StorageClass", "local", provisioner="kubernetes.io/no-provisioner", volumeBindingMode="WaitForFirstConsumer"
+)
+ONLY_Z1 = [{"matchLabelExpressions": [{"key": ZONE, "values": ["z1"]}]}]
+DYNAMIC = other(
+    "StorageClass", "ebs", provisioner="ebs", volumeBindingMode="WaitForFirstConsumer", allowedTopologies=ONLY_Z1
+)
+GIGABYTE = {"resources": {"requests": {"storage": "1Gi"}}}
+BINDING = ["VolumeBinding"]
+
+
+def local(name, host, size="1Gi"):
+    return volume(name, HOST, [host], storageClassName="local", capacity={"storage": size})
+
+
+def limit(name, count):
+    return other("CSINode", name, spec={"drivers": [{"name": "ebs", "allocatable": {"count": count}}]})
+
+
+VOLUMES = {
+    "a missing claim": ([claim("another")], BINDING, BINDING),
+    "an unbound immediate claim": ([claim("data"), LOCAL], BINDING, BINDING),
+    "a free local volume that is large enough": (
+        [claim("data", storageClassName="local", **GIGABYTE), LOCAL, local("x", "a"), local("y", "b", "1Mi")],
+        [],
+        BINDING,
+    ),
+    "allowed topologies": ([claim("data", storageClassName="ebs"), DYNAMIC], [], BINDING),
+    "zone labels": (
+        [
+            claim("data", "v"),
+            volume("v") | {"metadata": {"name": "v", "labels": {"failure-domain.beta.kubernetes.io/zone": "z2__z3"}}},
+        ],
+        ["VolumeZone"],
+        [],
+    ),
+    "ReadWriteOncePod": (
+        [claim("data", "v", accessModes=["ReadWriteOncePod"]), volume("v"), pod("user", "a", spec=using("data"))],
+        ["VolumeRestrictions"],
+        ["VolumeRestrictions"],
+    ),
+    "ReadWriteOnce is not the scheduler's concern": (
+        [claim("data", "v", accessModes=["ReadWriteOnce"]), volume("v"), pod("user", "a", spec=using("data"))],
+        [],
+        [],
+    ),
+    "attach limits": (
+        [
+            *(claim(name, name) for name in ("data", "held")),
+            *(volume(name, csi={"driver": "ebs", "volumeHandle": name}) for name in ("data", "held")),
+            pod("user", "a", spec=using("held")),
+            limit("a", 1),
+            limit("b", 1),
+        ],
+        ["NodeVolumeLimits"],
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "on_a", "on_b"), VOLUMES.values(), ids=VOLUMES)
+def test_volumes(objects, on_a, on_b):
+    assert blockers(pod("p", spec=using("data")), *ZONED, *objects) == {"a": on_a, "b": on_b}
+
+
+def test_two_claims_need_two_volumes():
+    claims = (claim(name, storageClassName="local", **GIGABYTE) for name in ("x", "y"))
+    volumes = (local("1", "a"), local("2", "b"), local("3", "b"))
+    assert blockers(pod("p", spec=using("x", "y")), *ZONED, LOCAL, *claims, *volumes) == {"a": BINDING, "b": []}
+
+
+def test_an_inline_disk_is_shared_only_to_be_read():
+    def disk(read_only):
+        return {"volumes": [{"name": "d", "gcePersistentDisk": {"pdName": "d", "readOnly": read_only}}]}
+
+    users = (pod("writer", "a", spec=disk(False)), pod("reader", "b", spec=disk(True)))
+    assert blockers(pod("p", spec=disk(True)), *ZONED, *users) == {"a": ["VolumeRestrictions"], "b": []}
+
+
+def test_what_could_not_be_seen_is_named_and_an_eligible_node_is_warned_of():
+    found, (row,) = assessed(pod("p", spec=using("data")), node("a"))
+    assert ["VolumeBinding" in each and "claims were not seen" in each for each in found.sheet.unchecked] == [True]
+    assert (row.eligible, "claims were not seen" in row.warning, found.remedies) == (True, True, [])
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason", "named"),
+    [
+        ({}, "cannot allocate all claims", "DRA"),
+        ({}, "Insufficient GPU Memory in one device", "extender"),
+        ({"schedulerName": "volcano"}, "Insufficient cpu", "volcano"),
+    ],
+)
+def test_a_filter_that_is_not_modelled_is_named(spec, reason, named):
+    found, (row,) = assessed(pod("p", spec=spec), node("a"), word=Word(1, ((reason, 1),)))
+    assert (found.sheet.agreement.result, named in found.sheet.not_modelled[0], named in row.warning) == (
+        "differs",
+        True,
+        True,
+    )
+
+
+def test_the_tally_is_held_against_the_message():
+    def result(*reasons, total=2, spec=None):
+        tainted = node("b", spec={"taints": [{"key": "x", "effect": "NoSchedule"}]})
+        return assessed(pod("p", spec=spec, cpu=9), node("a"), tainted, word=Word(total, reasons))[
+            0
+        ].sheet.agreement.result
+
+    cpu, taint = ("Insufficient cpu", 1), ("node(s) had untolerated taint(s)", 1)
+    assert [result(cpu, taint), result(("Insufficient cpu", 2)), result(cpu, taint, total=3), result()] == [
+        "agrees",
+        "differs",
+        "differs",
+        "not_comparable",
+    ]
+    pinned = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}]}
+    daemon = {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": pinned}}}
+    assert result(cpu, ("node(s) didn't satisfy plugin(s) [NodeAffinity]", 1), spec=daemon) == "agrees"

@@ -1,0 +1,158 @@
+import pytest
+
+from tests.support.objects import at, seen
+from tests.support.placing import GPU, HOST, ZONE, assessed, claim, node, other, pod, using, volume
+
+
+def asking(resource, count=1):
+    return pod("p", **{resource: count})
+
+
+FINDINGS = {
+    "another MIG profile": (
+        asking("nvidia.com/mig-3g.40gb"),
+        [node("a", **{"nvidia.com/mig-1g.10gb": 7})],
+        "profile_mismatch",
+    ),
+    "only the shared form": (asking(GPU), [node("a", **{f"{GPU}.shared": 8})], "profile_mismatch"),
+    "a plural": (asking("nvidia.com/gpus"), [node("a", gpu=1)], "name_mismatch"),
+    "capitals, though the CPU is short too": (
+        pod("p", cpu=99, **{"nvidia.com/GPU": 1}),
+        [node("a", gpu=1)],
+        "name_mismatch",
+    ),
+    "another vendor is no typo": (asking("amd.com/gpu"), [node("a", gpu=1)], "not_advertised"),
+    "unhealthy": (asking(GPU, 2), [node("a", gpu=1, capacity={GPU: "4"})], "devices_unhealthy"),
+    "all unhealthy": (asking(GPU), [node("a", gpu=0, capacity={GPU: "4"})], "devices_unhealthy"),
+    "unhealthy, but it would not fit anyway": (
+        asking(GPU, 8),
+        [node("a", gpu=3, capacity={GPU: "4"})],
+        "exceeds_any_node",
+    ),
+    "free only on a node that it may not use": (
+        pod("p", spec={"nodeSelector": {HOST: "a"}}, gpu=1),
+        [node("a"), node("b", gpu=1)],
+        "not_advertised",
+    ),
+    "in fragments": (
+        asking(GPU, 2),
+        [node("a", gpu=2), node("b", gpu=2), pod("x", "a", gpu=1), pod("y", "b", gpu=1)],
+        "all_allocated",
+    ),
+    "on a cordoned node": (asking(GPU), [node("a", spec={"unschedulable": True}, gpu=1)], "blocked_elsewhere"),
+    "any extended resource": (
+        asking("example.com/fpga"),
+        [node("a", **{"example.com/fpga": 1}), pod("x", "a", **{"example.com/fpga": 1})],
+        "all_allocated",
+    ),
+}
+
+
+@pytest.mark.parametrize(("waiting", "objects", "finding"), FINDINGS.values(), ids=FINDINGS)
+def test_the_staged_accelerator_check(waiting, objects, finding):
+    assert assessed(waiting, *objects)[0].accelerator.finding == finding
+
+
+def test_lost_devices_have_their_time_and_their_plugin():
+    crashing = {"containerStatuses": [{"name": "main", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}
+    history = (seen(node("a", gpu=4), -500), seen(node("a", gpu=0, capacity={GPU: "4"}), -90))
+    found = assessed(asking(GPU), *history, pod("nvidia-device-plugin-x", "a", status=crashing))[0].accelerator
+    assert (found.since, found.device_plugins) == (at(-90), ["ai/nvidia-device-plugin-x on a is CrashLoopBackOff"])
+
+
+@pytest.mark.parametrize("strategy", ["time-slicing", "mps"])
+def test_replicas_are_never_called_cards(strategy):
+    found = assessed(pod("p", cpu=99, gpu=1), node("a", {f"{GPU}.sharing-strategy": strategy}, gpu=8))[0].accelerator
+    assert (found.free, "replicas" in found.sharing, "not physical cards" in found.detail) == (8, True, True)
+
+
+def remedies(waiting, *objects):
+    return {each.kind: each for each in assessed(waiting, *objects)[0].remedies}
+
+
+THREE_NODES = [
+    *(
+        node(name, {"pool": pool}, cpu=32, gpu=2)
+        for name, pool in (("a", "inference"), ("b", "inference"), ("c", "general"))
+    ),
+    pod("train-a", "a", cpu=22, gpu=1),
+    pod("train-b", "b", cpu=20, gpu=1),
+    pod("batch", "c", cpu=8),
+    claim("data", "v"),
+    volume("v", HOST, ["a"]),
+]
+WORKER = pod("p", spec={"nodeSelector": {"pool": "inference"}} | using("data"), cpu=8, gpu=1)
+
+
+def test_free_gpus_do_not_help_and_moving_the_service_does():
+    budget = other(
+        "PodDisruptionBudget",
+        "web",
+        "ai",
+        spec={"selector": {"matchLabels": {"app": "service"}}},
+        status={"disruptionsAllowed": 0},
+    )
+    found, _ = assessed(WORKER, *THREE_NODES, pod("service", "a", owner="ReplicaSet", cpu=4), budget)
+    lower, move = found.remedies
+    assert (lower.requests, move.node, [(each.name, each.to) for each in move.moves]) == (
+        {"cpu": 6000},
+        "a",
+        [("service", "c")],
+    )
+    assert (move.disruption_budgets, "may land on a again" in move.warnings[0]) == (["ai/web"], True)
+    assert [each.split(" would not help")[0] for each in found.would_not_help] == [
+        f"More {GPU}",
+        "A higher priority",
+        "A new node",
+    ]
+
+
+@pytest.mark.parametrize("stuck", [{"owner": "DaemonSet"}, {"spec": {"nodeSelector": {HOST: "a"}}}])
+def test_a_pod_that_can_go_nowhere_else_is_not_moved(stuck):
+    pinned = pod("big", "a", owner="DaemonSet", cpu=3)
+    assert "move_pods" not in remedies(
+        pod("p", spec={"nodeSelector": {HOST: "a"}}, cpu=1), node("a"), node("b"), pinned, pod("x", "a", cpu=1, **stuck)
+    )
+
+
+def test_two_pods_are_moved_only_where_both_find_room():
+    full = (node("a"), pod("x", "a", cpu=2), pod("y", "a", cpu=2), node("b", cpu=2))
+    assert "move_pods" not in remedies(pod("p", cpu=4), *full)
+    assert sorted(each.to for each in remedies(pod("p", cpu=4), *full, node("c", cpu=2))["move_pods"].moves) == [
+        "b",
+        "c",
+    ]
+
+
+def tainted(key):
+    return node("a", spec={"taints": [{"key": key, "value": "x", "effect": "NoSchedule"}]})
+
+
+def test_a_toleration_or_selector_is_a_policy_decision_and_pressure_is_never_tolerated():
+    found = remedies(pod("p"), tainted("dedicated"))["add_toleration"]
+    assert (found.policy_decision, found.tolerations) == (
+        True,
+        [{"key": "dedicated", "operator": "Equal", "value": "x", "effect": "NoSchedule"}],
+    )
+    assert list(remedies(pod("p"), tainted("node.kubernetes.io/disk-pressure"))) == ["add_node"]
+    found = remedies(pod("p", spec={"nodeSelector": {"pool": "gpu"}}), node("a", {"pool": "cpu"}))["change_selector"]
+    assert (found.policy_decision, found.node_selector) == (True, {"pool": "cpu"})
+
+
+def test_a_new_node_has_room_for_its_daemons_and_is_in_the_volumes_zone():
+    objects = (
+        node("a", {ZONE: "z1"}),
+        node("b", {ZONE: "z2"}),
+        pod("agent", "b", owner="DaemonSet", cpu=1),
+        pod("x", "b", cpu=3),
+        claim("d", "v"),
+        volume("v", ZONE, ["z2"]),
+    )
+    shape = remedies(pod("p", spec=using("d"), cpu=2), *objects)["add_node"].shape
+    assert (shape.like, shape.allocatable, shape.labels) == ("b", {"cpu": 3000}, {ZONE: "z2"})
+    shape = remedies(pod("p", spec=using("d"), cpu=64), *objects)["add_node"].shape
+    assert (shape.like, shape.allocatable, shape.labels) == (None, {"cpu": 64_000}, {ZONE: "z2"})
+
+
+def test_with_a_wrong_name_nothing_else_is_advised():
+    assert list(remedies(asking("nvidia.com/gpus"), node("a", gpu=1))) == ["rename_resource"]

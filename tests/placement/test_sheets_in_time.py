@@ -1,0 +1,126 @@
+import asyncio
+import threading
+
+from sqlalchemy import func, select
+
+from collector.incidents.gathering import sheets
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.pipeline import Pipeline
+from collector.replay import NoStore, replay
+from collector.store import tables
+from collector.store.filters import Filter
+from collector.store.reader import Reader
+from collector.store.schema import open_for_writing
+from collector.store.writer import Writer
+from tests.support.objects import Inquiry, at, condition, event, seen
+from tests.support.placing import node, pod
+
+NO_CPU = "0/1 nodes are available: 1 Insufficient cpu."
+FULL = (seen(node("a"), -100), seen(pod("holder", "a", cpu=3), -100))
+
+
+def rejected(name="p", when=0, message=NO_CPU, **asks):
+    status = {"conditions": [condition("PodScheduled", "False", 0, "Unschedulable", message)]}
+    return seen(pod(name, labels={"app": "p"}, status=status, **(asks or {"cpu": 2})), when)
+
+
+def names(rows):
+    return {row.name: [each.resource or each.filter for each in row.blockers] for row in rows}
+
+
+def in_both_orders(*evidence):
+    forward, backward = (Inquiry(*order).only for order in (evidence, evidence[::-1]))
+    assert forward.scheduling == backward.scheduling
+    return forward
+
+
+def test_the_sheet_is_of_the_time_of_the_rejection_and_says_what_changed_since():
+    later = (seen(pod("holder", "a", cpu=3), 20, "DELETED"), seen(node("b"), 21), seen(pod("p", "a", cpu=2), 22))
+    scheduling = in_both_orders(*FULL, rejected(), *later).scheduling
+    assert (names(scheduling.nodes), scheduling.sheet.at, scheduling.sheet.agreement.result) == (
+        {"a": ["cpu"]},
+        at(0),
+        "agrees",
+    )
+    assert (scheduling.changes_at_binding, scheduling.first_sheet) == (["ai/holder left a"], None)
+
+
+def test_the_first_and_the_latest_sheet_are_kept_through_a_cordon_that_comes_and_goes():
+    cordoned = "0/1 nodes are available: 1 node(s) were unschedulable."
+    evidence = (
+        seen(node("a", spec={"unschedulable": True}), -50),
+        rejected(message=cordoned),
+        seen(node("a"), 10),
+        rejected(when=11),
+    )
+    scheduling = in_both_orders(*FULL, *evidence).scheduling
+    assert (names(scheduling.first_nodes), names(scheduling.nodes)) == (
+        {"a": ["NodeUnschedulable", "cpu"]},
+        {"a": ["cpu"]},
+    )
+
+
+def about_p(reason, message, by):
+    item = event(reason, message, 5, name="p", uid="p", by=by)
+    item["involvedObject"]["namespace"] = "ai"
+    return seen(item, 5)
+
+
+def test_a_pool_that_is_scaling_up_from_zero_is_no_broken_plugin():
+    waiting = rejected(message="0/1 nodes are available: 1 Insufficient nvidia.com/gpu.", gpu=1)
+    coming = about_p("TriggeredScaleUp", "pod triggered scale-up: [{gpu 0->1 (max: 4)}]", "cluster-autoscaler")
+    bundle = Inquiry(seen(node("a", gpu=0), -9), waiting, coming).only
+    assert "cannot be scheduled: cluster-autoscaler is adding a node" in bundle.summary
+    assert (len(bundle.next_steps), "plugin" in " ".join(bundle.next_steps + bundle.reasoning)) == (1, False)
+    refusal = about_p(
+        "NotTriggerScaleUp", "pod didn't trigger scale-up: 1 max node group size reached", "cluster-autoscaler"
+    )
+    assert "max node group size" in Inquiry(*FULL, waiting, refusal).only.next_steps[0]
+
+
+def test_victim_and_preemptor_name_each_other_with_their_priorities():
+    preempted = event(
+        "Preempted", "Preempted by pod p on node a", 1, name="holder", uid="holder", by="default-scheduler"
+    )
+    urgent = rejected(spec={"priority": 1000}, cpu=2)
+    for order in ([*FULL, urgent, seen(preempted, 1)], [seen(preempted, 1), urgent, *FULL]):
+        by_cause = {each.cause: each.scheduling for each in Inquiry(*order).standing}
+        victim = by_cause["preempted"]
+        assert (victim.priority, victim.preemptor.name, victim.preemptor_priority) == (0, "p", 1000)
+        assert [(each.name, each.priority) for each in by_cause["unschedulable"].victims] == [("holder", 0)]
+
+
+async def test_replicas_share_one_sheet_which_a_restart_keeps(database, monkeypatch):
+    drawn, assess = [], sheets.assess
+    monkeypatch.setattr(sheets, "assess", lambda *arguments, **more: drawn.append(1) or assess(*arguments, **more))
+    nodes = [seen(node(f"n{number}", cpu=1), -100) for number in range(100)]
+    replicas = [rejected(f"p{number}", number) for number in range(60)]
+    async with open_for_writing(database) as store:
+        await replay(nodes + replicas, Writer(store), cluster="test", redactor=Redactor())
+        await replay([nodes[0], *replicas], Writer(store), cluster="test", redactor=Redactor())
+        bundles = [each async for each in Reader(store).bundles(Filter())]
+        async with store.transaction() as connection:
+            assert (len(drawn), await connection.scalar(select(func.count()).select_from(tables.sheets))) == (1, 1)
+    assert [(len(each.scheduling.nodes), each.revision) for each in bundles] == [(100, 1)] * 60
+
+
+async def test_the_watches_go_on_while_a_sheet_is_drawn(monkeypatch):
+    begun, observed, assess = threading.Event(), threading.Event(), sheets.assess
+
+    def slow(*arguments, **more):
+        begun.set()
+        assert observed.wait(10)
+        return assess(*arguments, **more)
+
+    monkeypatch.setattr(sheets, "assess", slow)
+    ledger = NoStore()
+    pipeline = Pipeline(Investigator("test", Redactor(), points_per_series=9), ledger)
+    for each in (*FULL, rejected()):
+        pipeline.observe(each)
+    flushing = asyncio.create_task(pipeline.flush())
+    await asyncio.to_thread(begun.wait, 10)
+    pipeline.observe(seen(pod("holder", "a", cpu=3), 5, "DELETED"))
+    observed.set()
+    await flushing
+    assert names(ledger.standing()[0].scheduling.nodes) == {"a": ["cpu"]}

@@ -1,0 +1,73 @@
+"""Small clusters to place pods in, made with the lab's builders."""
+
+from collector.placement.assessing import assess
+from collector.placement.honesty import Word
+from collector.placement.inventory import LATEST, Inventory
+from lab import cluster as build
+from tests.support.objects import EPOCH, seen
+
+GPU, ZONE, HOST = "nvidia.com/gpu", "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def node(name, labels=None, spec=None, capacity=None, **allocatable):
+    sizes = {"cpu": "4", "memory": "16Gi"} | {
+        GPU if key == "gpu" else key: str(value) for key, value in allocatable.items()
+    }
+    item = build.node(name, sizes, labels, **(spec or {}))
+    item["status"]["capacity"] = item["status"]["capacity"] | (capacity or {})
+    return item
+
+
+def pod(name, on=None, labels=None, spec=None, status=None, owner=None, **asks):
+    requests = {GPU if key == "gpu" else key: str(value) for key, value in asks.items()}
+    item = build.pod(
+        f"ai/{name}",
+        build.container(requests=requests),
+        labels=labels,
+        **({"nodeName": on} if on else {}) | (spec or {}),
+    )
+    item["metadata"] |= {"uid": name, "ownerReferences": [{"kind": owner, "name": "x", "uid": owner}] if owner else []}
+    return item | {"status": status or {}}
+
+
+def other(kind, name, namespace=None, **fields):
+    return {"kind": kind, **fields, "metadata": {"name": name, "namespace": namespace, **fields.get("metadata", {})}}
+
+
+def claim(name, volume=None, **spec):
+    bound = {"volumeName": volume} if volume else {}
+    return other(
+        "PersistentVolumeClaim", name, "ai", spec=bound | spec, status={"phase": "Bound" if volume else "Pending"}
+    )
+
+
+def volume(name, key=None, values=(), **spec):
+    terms = [{"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}]
+    return other(
+        "PersistentVolume",
+        name,
+        spec=({"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}} if key else {}) | spec,
+    )
+
+
+def using(*claims):
+    return {"volumes": [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]}
+
+
+def inventory_of(*objects):
+    inventory = Inventory()
+    for item in objects:
+        inventory.observe(seen(item) if isinstance(item, dict) else item)
+    return inventory
+
+
+def assessed(waiting, *objects, word=None):
+    inventory = inventory_of(waiting, *objects)
+    record = inventory.pods[waiting["metadata"]["uid"]]
+    return assess(record, inventory.at(LATEST), word or Word(), at=EPOCH, history=inventory.history, redact=str)
+
+
+def blockers(waiting, *objects):
+    """For each node, what blocks it, in order."""
+    return {row.name: [each.resource or each.filter for each in row.blockers] for row in assessed(waiting, *objects)[1]}
