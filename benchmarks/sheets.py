@@ -5,9 +5,11 @@ import gc
 import gzip
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import orjson
@@ -21,6 +23,7 @@ from collector.pipeline import Pipeline
 from collector.placement.assessing import assess
 from collector.placement.honesty import Word
 from collector.placement.inventory import LATEST
+from collector.placement.sheet import Trial
 from collector.store.filters import Filter
 from collector.store.reader import Reader
 from collector.store.schema import open_for_writing
@@ -137,26 +140,43 @@ def main() -> None:
     large = investigator(node_objects)
     inventory = large.picture.inventory
     inventory.observe(change(PODS, orjson.dumps(waiting(-1))))
+    # Else a collection of the whole heap would be charged to whichever measurement it fell in.
     gc.collect()
+    gc.freeze()
+
+    redactor = Redactor()
 
     def sheet() -> None:
+        Trial(inventory.pods["waiting--1"], inventory.at(LATEST)).rows()
+
+    def with_remedies() -> None:
         assess(
             inventory.pods["waiting--1"],
             inventory.at(LATEST),
             Word(),
             at=START,
             history=inventory.history,
-            redact=Redactor().text,
+            redact=redactor.text,
         )
 
-    first, later = seconds_of(sheet), min(seconds_of(sheet) for _ in range(5))
-    decoding = min(seconds_of(lambda: [orjson.loads(item) for item in node_objects]) for _ in range(5))
+    def decode() -> None:
+        deque(map(orjson.loads, node_objects), maxlen=0)
+
+    first = seconds_of(sheet)
+    rounds = [[seconds_of(work) for work in (decode, sheet, with_remedies)] for _ in range(9)]
+    decoding, alone, whole = (median(each) for each in zip(*rounds, strict=True))
     print(
         f"Decoding {NODE_COUNT:,} nodes of {wording.size(len(node_objects[0]))} with orjson: {decoding * 1000:.0f} ms"
     )
-    print(f"One sheet with its remedies: {later * 1000:.0f} ms, {later / decoding:.2f} times that")
-    print(f"The first of a run, which sums every node's pods: {first * 1000:.0f} ms, {first / decoding:.2f} times that")
+    for what, spent in (
+        ("One sheet", alone),
+        ("With its tally, digest and remedies", whole),
+        ("The first of a run", first),
+    ):
+        print(f"{what}: {spent * 1000:.0f} ms, {spent / decoding:.2f} times that")
 
+    # Leaves out of the comparison what only the first sheet of a run costs.
+    asyncio.run(store_replicas(large, range(-2, -1), 50))
     costs = [
         [
             asyncio.run(store_replicas(made, numbers, since))
@@ -166,6 +186,11 @@ def main() -> None:
     ]
     (one, many), (one_bare, many_bare) = costs
     for place, unit, scale in ((0, "ms of CPU", 1000), (1, "KiB stored", 1 / 1024)):
-        single, all_of_them = ((ours[place] - bare[place]) * scale for ours, bare in ((one, one_bare), (many, many_bare)))
-        print(f"The sheet of 1 replica: {single:,.0f} {unit}; of {REPLICAS:,}: {all_of_them:,.0f}, {all_of_them / single:.1f} times")
+        single, all_of_them = (
+            (ours[place] - bare[place]) * scale for ours, bare in ((one, one_bare), (many, many_bare))
+        )
+        print(
+            f"The sheet of 1 replica: {single:,.0f} {unit}; of {REPLICAS:,}: {all_of_them:,.0f}, "
+            f"{all_of_them / single:.1f} times"
+        )
         print(f"  on top of {many_bare[place] * scale:,.0f} for {REPLICAS:,} incidents with no sheet")

@@ -91,7 +91,7 @@ def _check(case: _Case, cluster: Cluster, history: History) -> Accelerator:
             sharing=sharing,
             advertised_instead=list(instead),
             since=min(since, default=None),
-            device_plugins=[state for node in suspects[:_SUSPECTS_SHOWN] for state in _plugins(node)],
+            device_plugins=[state for node in suspects[:_SUSPECTS_SHOWN] for state in _plugins(node, cluster)],
         )
 
     if others := case.instead(_is_another_form):
@@ -130,7 +130,8 @@ def _check(case: _Case, cluster: Cluster, history: History) -> Accelerator:
         most = max(node.free(resource) for node in offering)
         return found(
             Finding.ALL_ALLOCATED,
-            f"it asks for {units(case.amount)}, and other pods leave at most {most} on any one node",
+            f"it asks for {units(case.amount)}, and other pods leave {f'at most {most}' if most else 'none'} "
+            "on any one node",
         )
     blockers = (
         wording.listing(list(tally(case.rows[node.name] for node in with_room))[:4]) or "something that is not modelled"
@@ -184,11 +185,11 @@ def _lost_at(resource: str, node: NodeInfo, history: list[Dated[Node]]) -> datet
     return max(falls, default=None)
 
 
-def _plugins(node: NodeInfo) -> Iterator[str]:
+def _plugins(node: NodeInfo, cluster: Cluster) -> Iterator[str]:
     plugins = sorted(
         (pod for pod in node.pods if re.search(r"device-?plugin|gpu-plugin", pod.name)), key=lambda pod: pod.name
     )
-    for pod in plugins:
+    for pod in map(cluster.source.latest, plugins):
         yield f"{pod.qualified_name} on {node.name} is {pod.waiting or ('ready' if pod.is_ready else 'not ready')}"
     if not plugins:
         yield f"no device plugin's pod was found on {node.name}"

@@ -11,7 +11,7 @@ from collector.placement import accelerator, honesty, remedies
 from collector.placement.cluster import Cluster
 from collector.placement.findings import Assessment, NodeRow, Sheet
 from collector.placement.honesty import Word
-from collector.placement.sheet import Trial, tally
+from collector.placement.sheet import Trial, distance, tally
 
 
 def assess(
@@ -25,22 +25,29 @@ def assess(
 ) -> tuple[Assessment, list[NodeRow]]:
     trial = Trial(pod, cluster)
     rows = trial.rows()
+    nearest = sorted(rows, key=distance)
+    trial.name_holders(nearest)
     not_modelled = honesty.not_modelled(pod, word)
     warning = honesty.warning(word, [*not_modelled, *trial.unchecked])
     found = accelerator.check(pod, cluster, rows, history)
     if not word.rejected and any(row.eligible for row in rows):
         found = None
-    cures = remedies.find(trial, rows, found)
-    in_vain = list(remedies.would_not_help(rows, found, cures))
-    for row in rows:
-        row.warning = redact(warning) if row.eligible and warning else None
-        if any(redact(each.detail) != each.detail for each in row.blockers):
-            row.blockers = [msgspec.structs.replace(each, detail=redact(each.detail)) for each in row.blockers]
+    cures = remedies.find(trial, nearest, found)
+    in_vain = list(remedies.would_not_help(nearest, found, cures))
+    eligible = [row for row in rows if row.eligible]
+    for row in eligible:
+        row.warning = warning and redact(warning)
+    details = {each.detail for row in rows for each in row.blockers}
+    masked = {detail: redacted for detail in details if (redacted := redact(detail)) != detail}
+    for row in rows if masked else ():
+        row.blockers = [
+            msgspec.structs.replace(each, detail=masked.get(each.detail, each.detail)) for each in row.blockers
+        ]
     sheet = Sheet(
         id=hashlib.sha256(msgspec.json.encode(rows)).hexdigest()[:24],
         at=at,
         nodes_total=len(rows),
-        eligible=sum(row.eligible for row in rows),
+        eligible=len(eligible),
         tally=tally(rows),
         agreement=honesty.compare(pod, rows, word),
         unchecked=trial.unchecked,

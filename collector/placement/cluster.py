@@ -1,6 +1,6 @@
 """The cluster as the scheduler sees it at one moment, and as it would be after a change."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol, TypeVar
@@ -13,7 +13,8 @@ from collector.kube.node import Node
 from collector.kube.policy import Namespace
 from collector.kube.records import PodRecord
 from collector.kube.requests import Amounts
-from collector.kube.selectors import Labels
+from collector.kube.selectors import Labels, LabelSelector
+from collector.placement.groups import Group
 
 D = TypeVar("D", bound=Described)
 
@@ -45,13 +46,13 @@ class NodeInfo:
 class Source(Protocol):
     """The rest of the cluster, which a change does not touch."""
 
-    def labelled(
-        self, in_namespace: Callable[[str], bool], matches: Callable[[Labels], bool]
-    ) -> Iterator[PodRecord]: ...
+    def groups(self, in_namespace: Callable[[str], bool], selectors: Sequence[LabelSelector]) -> list[Group]: ...
 
-    def with_anti_affinity(self) -> Iterator[PodRecord]: ...
+    def repelling_groups(self) -> list[Group]: ...
 
     def nominated(self) -> Iterator[PodRecord]: ...
+
+    def latest(self, pod: PodRecord) -> PodRecord: ...
 
     def is_terminating(self, pod: PodRecord) -> bool: ...
 
@@ -69,18 +70,22 @@ class Source(Protocol):
 class Cluster:
     nodes: Mapping[str, NodeInfo]
     source: Source
-    removed: frozenset[str] = frozenset()
+    removed: tuple[PodRecord, ...] = ()
     added: tuple[PodRecord, ...] = ()
     planned: Mapping[tuple[type, str, str], Described] = field(default_factory=dict)  # Objects that are yet to be made.
 
-    def pods(
-        self, in_namespace: Callable[[str], bool], matches: Callable[[Labels], bool]
-    ) -> Iterator[tuple[PodRecord, NodeInfo]]:
-        added = (pod for pod in self.added if in_namespace(pod.namespace) and matches(pod.labels))
-        return self._placed(self.source.labelled(in_namespace, matches), added)
+    def groups(self, in_namespace: Callable[[str], bool], *selectors: LabelSelector) -> list[Group]:
+        """The pods that match all the selectors."""
+        added = [
+            pod
+            for pod in self.added
+            if in_namespace(pod.namespace) and all(each.matches(pod.labels) for each in selectors)
+        ]
+        return self._changed(self.source.groups(in_namespace, selectors), added)
 
-    def pods_with_anti_affinity(self) -> Iterator[tuple[PodRecord, NodeInfo]]:
-        return self._placed(self.source.with_anti_affinity(), (pod for pod in self.added if pod.spec.anti_affinity))
+    def repelling_groups(self) -> list[Group]:
+        """Those with a pod that has anti-affinity."""
+        return self._changed(self.source.repelling_groups(), [pod for pod in self.added if pod.spec.anti_affinity])
 
     def get(self, kind: type[D], name: str, namespace: str = "") -> D | None:
         planned = self.planned.get((kind, namespace, name))
@@ -105,7 +110,7 @@ class Cluster:
         node = self.nodes[pod.node]
         nodes = {**self.nodes, pod.node: node.holding(each for each in node.pods if each.key != pod.key)}
         added = tuple(each for each in self.added if each.key != pod.key)
-        return replace(self, nodes=nodes, removed=self.removed | {pod.key}, added=added)
+        return replace(self, nodes=nodes, removed=(*self.removed, pod), added=added)
 
     def with_node(self, node: Node) -> "Cluster":
         return replace(self, nodes={**self.nodes, node.metadata.name: NodeInfo(node)})
@@ -114,6 +119,19 @@ class Cluster:
         named = {(type(each), each.metadata.namespace, each.metadata.name): each for each in objects}
         return replace(self, planned={**self.planned, **named})
 
-    def _placed(self, seen: Iterable[PodRecord], added: Iterable[PodRecord]) -> Iterator[tuple[PodRecord, NodeInfo]]:
-        pods = (*(pod for pod in seen if pod.key not in self.removed), *added)
-        return ((pod, self.nodes[pod.node]) for pod in pods if pod.node in self.nodes)
+    def _changed(self, groups: list[Group], added: list[PodRecord]) -> list[Group]:
+        touched = {id(pod.labels) for pod in self.removed}
+        gone = {pod.key for pod in self.removed}
+
+        def without_the_removed(group: Group) -> Group:
+            pods = [pod for pod in group.pods if pod.key not in gone]
+            return Group(
+                group.namespace, group.labels, pods, (pod.key for pod in pods if self.source.is_terminating(pod))
+            )
+
+        if touched:
+            groups = [without_the_removed(each) if id(each.labels) in touched else each for each in groups]
+        new: dict[tuple[str, int], list[PodRecord]] = {}
+        for pod in added:
+            new.setdefault((pod.namespace, id(pod.labels)), []).append(pod)
+        return groups + [Group(pods[0].namespace, pods[0].labels, pods) for pods in new.values()]

@@ -5,7 +5,7 @@ dated later than the sheet's moment, a reader copies a collection before it walk
 """
 
 from bisect import bisect_right, insort
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -19,9 +19,10 @@ from collector.kube.node import Node
 from collector.kube.pod import Pod
 from collector.kube.records import PodRecord, SharedParts
 from collector.kube.resources import BY_NAME
-from collector.kube.selectors import Labels
+from collector.kube.selectors import LabelSelector
 from collector.observations import Change, Listed, Observation
 from collector.placement.cluster import Cluster, NodeInfo
+from collector.placement.groups import Group, Members
 
 D = TypeVar("D", bound=Described)
 States = list[Dated[Described | None]]
@@ -40,8 +41,7 @@ class Inventory:
         self.on_node: Index[str] = Index()
         self.of_controller: Index[str] = Index()
         self.objects: dict[type, dict[tuple[str, str], States]] = {}
-        self.by_labels: dict[str, dict[int, tuple[Labels, set[str]]]] = {}  # By namespace, then by shared labels.
-        self.anti_affine: set[str] = set()
+        self.by_labels: dict[str, dict[int, Members]] = {}  # By namespace, then by shared labels.
         self.nominated: set[str] = set()
         self.pod_lists: dict[str | None, datetime | None] = {}  # By namespace: when it was last listed afresh.
         self.changed_at: dict[str, datetime] = {}  # When the pods of each node last changed.
@@ -73,7 +73,7 @@ class Inventory:
             and known.owner is merged.owner
         ):
             return known, merged, None
-        self._index(merged)
+        self._index(merged, change.at)
         if known:
             self._unindex(known, keeping=merged)
         if not (merged.node or merged.nominated or (known and known.nominated)):
@@ -107,6 +107,8 @@ class Inventory:
                 filter(None, (known, listed.at if listed.fresh else None)), default=None
             )
             self._infos = {}
+            for members in (each for groups in self.by_labels.values() for each in groups.values()):
+                members.current = None
         elif (
             (resource := BY_NAME.get(listed.resource))
             and issubclass(resource.view, Described)
@@ -131,7 +133,7 @@ class Inventory:
     def at(self, when: datetime) -> Cluster:
         moment = _Moment(self, when)
         nodes = {node.metadata.name: self._info(node, moment) for node in moment.all(Node)}
-        return Cluster(dict(sorted(nodes.items())), moment)
+        return Cluster({name: nodes[name] for name in sorted(nodes)}, moment)
 
     def node_at(self, name: str, when: datetime) -> NodeInfo | None:
         moment = _Moment(self, when)
@@ -176,13 +178,15 @@ class Inventory:
             del self._changes[:-_MAX_CHANGES]
         return at - _OTHER_WATCHES
 
-    def _index(self, pod: PodRecord) -> None:
+    def _index(self, pod: PodRecord, at: datetime) -> None:
         key = pod.key
         self.on_node.add(pod.node, key)
         self.of_controller.add(pod.controller_uid, key)
-        self.by_labels.setdefault(pod.namespace, {}).setdefault(id(pod.labels), (pod.labels, set()))[1].add(key)
-        if pod.spec.anti_affinity:
-            self.anti_affine.add(key)
+        groups = self.by_labels.setdefault(pod.namespace, {})
+        members = groups.get(id(pod.labels)) or groups.setdefault(id(pod.labels), Members(pod.labels, at))
+        members.keys.add(key)
+        members.repels = members.repels or bool(pod.spec.anti_affinity)
+        members.changed_at, members.current = max(at, members.changed_at), None
         if pod.nominated:
             self.nominated.add(key)
 
@@ -195,11 +199,11 @@ class Inventory:
             self.of_controller.discard(pod.controller_uid, key)
         if not (keeping and keeping.nominated):
             self.nominated.discard(key)
-        if not keeping:
-            self.anti_affine.discard(key)
         if not (keeping and keeping.labels is pod.labels):
-            groups[id(pod.labels)][1].discard(key)
-            if not groups[id(pod.labels)][1]:
+            members = groups[id(pod.labels)]
+            members.keys.discard(key)
+            members.current = None
+            if not members.keys:
                 del groups[id(pod.labels)]
         if not groups:
             del self.by_labels[pod.namespace]
@@ -207,7 +211,8 @@ class Inventory:
 
 class _Moment:
     def __init__(self, inventory: Inventory, when: datetime) -> None:
-        self._inventory, self.when = inventory, when
+        self._inventory, self.when, self._until = inventory, when, when + _OTHER_WATCHES
+        self._groups: dict[object, list[Group]] = {}
         lists = [at for at in tuple(inventory.pod_lists.values()) if at]
         self._listed_at = max((at for at in lists if at <= when), default=None)
         self.is_after_lists = all(at <= when for at in lists)
@@ -224,21 +229,59 @@ class _Moment:
             return pods
         return [pod for pod in pods if pod.at >= listed_at or not self._inventory.missing_since(pod.namespace, pod.at)]
 
-    def labelled(self, in_namespace: Callable[[str], bool], matches: Callable[[Labels], bool]) -> Iterator[PodRecord]:
-        for namespace, groups in tuple(self._inventory.by_labels.items()):
-            if in_namespace(namespace):
-                for labels, keys in tuple(groups.values()):
-                    if matches(labels):
-                        yield from self.counted(keys)
+    def groups(self, in_namespace: Callable[[str], bool], selectors: Sequence[LabelSelector]) -> list[Group]:
+        namespaces = tuple(filter(in_namespace, tuple(self._inventory.by_labels)))
+        # The remedies ask again what the sheet has asked.
+        if (key := (namespaces, msgspec.msgpack.encode(selectors))) not in self._groups:
+            found = self._members(namespaces)
+            for selector in selectors:
+                equal = selector.match_labels.items()
+                found = [each for each in found if equal <= each[1].labels.items()]
+                found = (
+                    [each for each in found if selector.matches(each[1].labels)]
+                    if selector.match_expressions
+                    else found
+                )
+            self._groups[key] = self._grouped(found)
+        return self._groups[key]
 
-    def with_anti_affinity(self) -> Iterator[PodRecord]:
-        return iter(self.counted(self._inventory.anti_affine))
+    def repelling_groups(self) -> list[Group]:
+        if None not in self._groups:
+            self._groups[None] = self._grouped(
+                [each for each in self._members(tuple(self._inventory.by_labels)) if each[1].repels]
+            )
+        return self._groups[None]
+
+    def _members(self, namespaces: tuple[str, ...]) -> list[tuple[str, Members]]:
+        by_labels = self._inventory.by_labels
+        return [(namespace, members) for namespace in namespaces for members in tuple(by_labels[namespace].values())]
+
+    def _grouped(self, found: list[tuple[str, Members]]) -> list[Group]:
+        groups = []
+        for namespace, members in found:
+            changed_at, current = members.changed_at, members.current
+            is_current = changed_at <= self.when and self.is_after_lists
+            if not (is_current and current and current[0] == changed_at):
+                pods = self.counted(members.keys)
+                current = (
+                    changed_at,
+                    Group(namespace, members.labels, pods, (pod.key for pod in pods if self.is_terminating(pod))),
+                )
+                members.current = current if is_current else members.current
+            if current[1].pods:
+                groups.append(current[1])
+        # In a fixed order, so that the same pod is named as the reason whatever order they were seen in.
+        return sorted(groups, key=lambda group: group.order, reverse=True)
 
     def nominated(self) -> Iterator[PodRecord]:
         for pod in map(self._inventory.pods.__getitem__, sorted(self._inventory.nominated)):
             until = min(filter(None, (pod.counted_from, pod.counted_until)), default=LATEST + _LISTING)
             if pod.nominated_at and pod.nominated_at <= self.when < until:
                 yield pod
+
+    def latest(self, pod: PodRecord) -> PodRecord:
+        """A node's sums are kept while its pods' footprints stand, so the records with them may be older."""
+        return self._inventory.pods.get(pod.key, pod)
 
     def is_terminating(self, pod: PodRecord) -> bool:
         return pod.terminating_from is not None and pod.terminating_from <= self.when
@@ -254,7 +297,7 @@ class _Moment:
         return kind in self._inventory.objects
 
     def _state(self, kind: type[D], states: States) -> D | None:
-        until = self.when + _OTHER_WATCHES
+        until = self._until
         if not states or states[0].since > until:
             return None
         value = states[-1].value if states[-1].since <= until else dated.value_at(states, until)

@@ -24,7 +24,7 @@ def lasting(node: Node) -> Node:
 
 def add_like(cluster: Cluster, model: NodeInfo, name: str) -> Cluster:
     """With a fresh copy of the model, which runs the model's DaemonSets and nothing else."""
-    own = {key: name for key, value in model.labels.items() if value == model.name}
+    own = {key: name for key, value in model.labels.items() if value == model.name and key.endswith(("name", "/node"))}
     metadata = msgspec.structs.replace(model.node.metadata, name=name, labels={**model.labels, **own, HOSTNAME: name})
     cluster = cluster.with_node(msgspec.structs.replace(lasting(model.node), metadata=metadata))
     if limits := cluster.get(CsiNode, model.name):

@@ -3,11 +3,14 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from copy import copy
 from functools import partial
+from itertools import islice
 
 import msgspec
 
 from collector.kube.records import PodRecord
+from collector.kube.requests import Amounts
 from collector.placement.cluster import Cluster, NodeInfo
 from collector.placement.filters import FILTERS, node_resources_fit
 from collector.placement.findings import Blocker, Holder, NodeRow
@@ -23,8 +26,8 @@ class Trial:
     def __init__(self, pod: PodRecord, cluster: Cluster, *, with_nominated: bool = True) -> None:
         self.pod, self.cluster = pod, cluster
         self._unchecked: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        checks = (each.prepare(pod, cluster, partial(self._note, each.NAME)) for each in FILTERS)
-        self._checks = [check for check in checks if check]
+        self._prepared = {each.NAME: each.prepare(pod, cluster, partial(self._note, each.NAME)) for each in FILTERS}
+        self._checks = list(filter(None, self._prepared.values()))
         self._nominated: defaultdict[str, list[PodRecord]] = defaultdict(list)
         for other in cluster.source.nominated() if with_nominated else ():
             if other.key != pod.key and other.spec.priority >= pod.spec.priority:
@@ -34,8 +37,20 @@ class Trial:
     def unchecked(self) -> list[str]:
         return [f"{', '.join(filters)}: {reason}" for reason, filters in self._unchecked.items()]
 
+    def asking(self, requests: Amounts) -> "Trial":
+        """The same pod with other requests, which only one filter looks at."""
+        other, fit = copy(self), node_resources_fit
+        other.pod = msgspec.structs.replace(self.pod, requests=requests)
+        other._prepared = self._prepared | {
+            fit.NAME: fit.prepare(other.pod, self.cluster, partial(self._note, fit.NAME))
+        }
+        other._checks = list(filter(None, other._prepared.values()))
+        return other
+
     def blockers(self, node: NodeInfo) -> list[Blocker]:
-        found = [blocker for check in self._checks for blocker in check(node)]
+        found: list[Blocker] = []
+        for check in self._checks:
+            found += check(node)
         return self._with_nominated(node, found) if node.name in self._nominated else found
 
     def fits(self, node: NodeInfo) -> bool:
@@ -43,11 +58,12 @@ class Trial:
         return bool(has_room) and not self.blockers(node)
 
     def rows(self) -> list[NodeRow]:
-        rows = [NodeRow(name, not (found := self.blockers(node)), found) for name, node in self.cluster.nodes.items()]
-        short = (row for row in rows if any(each.detail == node_resources_fit.TAKEN for each in row.blockers))
-        for row in heapq.nsmallest(_ROWS_WITH_HOLDERS, short, key=distance):
+        return [NodeRow(name, not (found := self.blockers(node)), found) for name, node in self.cluster.nodes.items()]
+
+    def name_holders(self, nearest: Iterable[NodeRow]) -> None:
+        short = (row for row in nearest if any(each.detail == node_resources_fit.TAKEN for each in row.blockers))
+        for row in islice(short, _ROWS_WITH_HOLDERS):
             row.blockers = [self._with_holders(each, self.cluster.nodes[row.name]) for each in row.blockers]
-        return rows
 
     def _note(self, name: str, reason: str) -> None:
         self._unchecked[reason][name] = None
@@ -90,5 +106,5 @@ def label(blocker: Blocker) -> str:
 
 
 def tally(rows: Iterable[NodeRow]) -> dict[str, int]:
-    counts = Counter(name for row in rows for name in {each.resource or each.filter for each in row.blockers})
+    counts = Counter([name for row in rows for name in {each.resource or each.filter for each in row.blockers}])
     return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0])))

@@ -42,7 +42,8 @@ class Snapshot:
             raise error
 
     async def workload(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None:
-        path = f"/apis/{_GROUPS.get(kind, 'apps/v1')}/namespaces/{quote(namespace, safe='')}/{kind.lower()}s/{quote(name, safe='')}"
+        scope = f"/apis/{_GROUPS.get(kind, 'apps/v1')}/namespaces/{quote(namespace, safe='')}"
+        path = f"{scope}/{kind.lower()}s/{quote(name, safe='')}"
         try:
             async with self._api.open(path) as response:
                 found: dict[str, Any] = document(await read_body(response, MAX_OBJECT_BYTES))

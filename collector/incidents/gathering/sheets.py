@@ -60,8 +60,9 @@ class Draughtsman:
         self._inventory, self._redactor = inventory, redactor
         self._drawn: dict[bytes, list[_Drawn]] = {}
         self._rows_kept = 0
-        self._own: dict[str, set[datetime]] = {}  # By dossier, the moments that this run has drawn.
-        self._outdated: set[str] = set()
+        # By dossier, the drawings of this run that can still be redone: when each was seen, and its moment.
+        self._own: dict[str, dict[datetime, datetime]] = {}
+        self._outdated: dict[str, datetime] = {}
         self._horizon: datetime | None = None
 
     def outdate(self, since: datetime) -> list[str]:
@@ -69,13 +70,13 @@ class Draughtsman:
         if self._horizon is None or since > self._horizon:
             return []
         self._drawn, self._rows_kept = {}, 0
-        keys = [key for key, moments in self._own.items() if max(moments) >= since]
-        self._outdated.update(keys)
+        keys = [key for key, own in self._own.items() if any(moment >= since for moment in own.values())]
+        self._outdated |= {key: min(since, self._outdated.get(key, since)) for key in keys}
         return keys
 
     def job(self, dossier: Dossier, now: datetime | None) -> Callable[[], None] | None:
         """The heavy part of `gather`, if there is one, to be run beforehand where it holds nothing up."""
-        wanted = [each for each in self._due(dossier, now) if self._find(each) is None]
+        wanted = [each for each in self._due(dossier, self._requests(dossier, now)) if self._find(each) is None]
         if not wanted:
             return None
         self._horizon = max(filter(None, (self._horizon, *(each.moment for each in wanted))))
@@ -89,42 +90,57 @@ class Draughtsman:
 
     def gather(self, dossier: Dossier, now: datetime | None) -> Sheets:
         """Returns the rows of the sheets that are new to the dossier."""
+        requests, own = self._requests(dossier, now), self._own.get(dossier.key, {})
+        # Later evidence may show that a rejection which was drawn is neither the first nor the latest.
+        superseded = own.keys() - {each.at for each in requests} if requests else set()
+        dossier.sheets = [each for each in dossier.sheets if each.seen_at not in superseded]
+        own = {at: moment for at, moment in own.items() if at not in superseded}
         sheets, held = {}, {each.seen_at: each for each in dossier.sheets}
-        for request in self._due(dossier, now):
+        for request in self._due(dossier, requests):
             drawn = self._find(request) or self._draw(request)
             exact = drawn.moment == request.moment or self._inventory.is_unchanged(drawn.moment, request.moment)
             sheet = msgspec.structs.replace(drawn.assessment.sheet, at=request.at) if exact else drawn.assessment.sheet
             held[request.at] = Drawing(request.at, msgspec.structs.replace(drawn.assessment, sheet=sheet))
             sheets[sheet.id] = drawn.rows
-            self._own.setdefault(dossier.key, set()).add(request.moment)
+            own[request.at] = request.moment
             self._horizon = max(request.moment, self._horizon or request.moment)
-        self._outdated.discard(dossier.key)
+        self._outdated.pop(dossier.key, None)
         dossier.sheets = [held[at] for at in sorted({min(held), max(held)})] if held else []
-        if dossier.key in self._own:
-            self._own[dossier.key] = {min(self._own[dossier.key]), max(self._own[dossier.key])}
+        self._own[dossier.key] = own
         self._gather_change(dossier)
         return sheets
 
     def forget(self, *, before: datetime) -> None:
-        self._own = {key: moments for key, moments in self._own.items() if max(moments) >= before}
-        self._outdated &= self._own.keys()
+        recent = (
+            (key, {at: moment for at, moment in own.items() if moment >= before}) for key, own in self._own.items()
+        )
+        self._own = {key: own for key, own in recent if own}
+        self._outdated = {key: since for key, since in self._outdated.items() if key in self._own}
         self._drawn, self._rows_kept = {}, 0
 
-    def _due(self, dossier: Dossier, now: datetime | None) -> list[_Request]:
-        """What an earlier run drew stands: this one's inventory does not reach back to it."""
+    def _requests(self, dossier: Dossier, now: datetime | None) -> list[_Request]:
+        """The first and the latest rejection that were seen while the pod was known to wait."""
         pod = self._inventory.pods.get(dossier.key)
         if pod is None or now is None or Node not in self._inventory.objects:
             return []
         if pod.dumped:
             rejection = None if pod.node or pod.gone_at else wait.authoritative(wait.rejections(dossier))
-            requests = [_Request(pod, rejection.message, now, LATEST)] if rejection else []
-        else:
-            until = min(filter(None, (pod.counted_from, pod.counted_until)), default=LATEST)
-            seen = [each for each in wait.sightings(dossier) if pod.first_seen <= each[0] < until]
-            requests = [_Request(pod, message, at, at) for at, message in dict.fromkeys(seen[:1] + seen[-1:])]
+            return [_Request(pod, rejection.message, now, LATEST)] if rejection else []
+        until = min(filter(None, (pod.counted_from, pod.counted_until)), default=LATEST)
+        seen = [each for each in wait.sightings(dossier) if pod.first_seen <= each[0] < until]
+        return [_Request(pod, message, at, at) for at, message in dict.fromkeys(seen[:1] + seen[-1:])]
+
+    def _due(self, dossier: Dossier, requests: list[_Request]) -> list[_Request]:
+        """What an earlier run drew stands: this one's inventory does not reach back to it."""
         held = [each.seen_at for each in dossier.sheets]
-        redo = self._own.get(dossier.key, set()) if dossier.key in self._outdated else set()
-        return [each for each in requests if each.moment in redo or not held or not held[0] <= each.at <= held[-1]]
+        own, since = self._own.get(dossier.key, {}), self._outdated.get(dossier.key)
+
+        def is_due(request: _Request) -> bool:
+            if request.at in own:
+                return since is not None and request.moment >= since
+            return not held or not held[0] <= request.at <= held[-1] or (request.at not in held and bool(own))
+
+        return list(filter(is_due, requests))
 
     def _find(self, request: _Request) -> _Drawn | None:
         for drawn in self._drawn.get(request.template, ()):

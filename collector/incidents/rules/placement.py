@@ -85,8 +85,19 @@ def advice(scheduling: Scheduling) -> Iterator[str]:
     # With no node that was meant to have the device, there is no plugin to suspect: the pool may be scaled to zero.
     if found and found.finding in _PLUGIN_SUSPECTED and found.device_plugins:
         yield f"Check the device plugin and the driver for {found.resource}: {'; '.join(found.device_plugins)}."
+    if found and found.advertised_instead and not scheduling.remedies:
+        yield (
+            f"Ask for {' or '.join(found.advertised_instead)} in place of {found.resource}. "
+            "Even so no node has room for it now."
+        )
     yield from map(str, scheduling.remedies)
     yield from scheduling.would_not_help
+
+
+def is_conclusive(scheduling: Scheduling) -> bool:
+    """Whether general advice would only distract."""
+    misnamed = scheduling.accelerator and scheduling.accelerator.advertised_instead
+    return bool(scheduling.remedies or misnamed or _is_coming(scheduling))
 
 
 def _is_coming(scheduling: Scheduling) -> bool:

@@ -70,7 +70,7 @@ def explain_wait(
         cause, why = Cause.UNSCHEDULABLE, "; ".join(filter(None, (placement.lead(scheduling), _why(scheduling))))
         reasoning += [*_reading(scheduling), *placement.reasoning(scheduling)]
         steps = list(placement.advice(scheduling))
-        if not scheduling.remedies and not (scheduling.autoscaler and scheduling.autoscaler.node_coming):
+        if not placement.is_conclusive(scheduling):
             steps += dict.fromkeys(_advice(dossier, scheduling))
     if victims := [f"{each.namespace}/{each.name}" for each in scheduling.victims]:
         reasoning.append(

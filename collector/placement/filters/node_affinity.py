@@ -1,5 +1,8 @@
 """`nodeSelector` and required node affinity."""
 
+from collections.abc import Callable
+from functools import partial
+
 from collector.kube.pod import PodSpec
 from collector.kube.records import PodRecord
 from collector.placement.cluster import Cluster, NodeInfo
@@ -27,6 +30,21 @@ def named_nodes(spec: PodSpec) -> set[str] | None:
     return set().union(*(set.intersection(*sets) for sets in named)) if named and all(named) else None
 
 
+def checker(spec: PodSpec) -> Callable[[NodeInfo], list[Blocker]]:
+    """Nodes that agree in the labels that are asked about get one answer."""
+    terms = spec.node_affinity.node_selector_terms if spec.node_affinity else ()
+    if any(term.match_fields for term in terms):
+        return partial(blockers, spec)
+    keys = (*spec.node_selector, *(each.key for term in terms for each in term.match_expressions))
+    answers: dict[tuple[str | None, ...], list[Blocker]] = {}
+
+    def check(node: NodeInfo) -> list[Blocker]:
+        if (values := tuple(map(node.labels.get, keys))) not in answers:
+            answers[values] = blockers(spec, node)
+        return answers[values]
+
+    return check
+
+
 def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check | None:
-    spec = pod.spec
-    return (lambda node: blockers(spec, node)) if spec.node_selector or spec.node_affinity is not None else None
+    return checker(pod.spec) if pod.spec.node_selector or pod.spec.node_affinity is not None else None

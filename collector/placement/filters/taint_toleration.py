@@ -1,9 +1,11 @@
 """Taints. No filter reads a node's conditions: pressure and unreadiness act only through these."""
 
+from collections.abc import Sequence
+
 from collector.kube.node import Node, Taint
 from collector.kube.pod import PodSpec
 from collector.kube.records import PodRecord
-from collector.placement.cluster import Cluster
+from collector.placement.cluster import Cluster, NodeInfo
 from collector.placement.filters.base import Check, Note
 from collector.placement.findings import Blocker
 
@@ -18,4 +20,9 @@ def untolerated(spec: PodSpec, node: Node) -> list[Taint]:
 
 
 def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check:
-    return lambda node: [Blocker(NAME, f"taint {taint} is not tolerated") for taint in untolerated(pod.spec, node.node)]
+    def check(node: NodeInfo) -> Sequence[Blocker]:
+        if not node.node.spec.taints:
+            return ()
+        return [Blocker(NAME, f"taint {taint} is not tolerated") for taint in untolerated(pod.spec, node.node)]
+
+    return check

@@ -29,9 +29,9 @@ def _claims_in_use(pod: PodRecord, cluster: Cluster) -> Iterator[Blocker]:
     exclusive = {
         claim.metadata.name for claim in claims_of(pod, cluster) if "ReadWriteOncePod" in claim.spec.access_modes
     }
-    neighbours = cluster.pods(pod.namespace.__eq__, lambda _: True) if exclusive else ()
+    neighbours = [other for group in cluster.groups(pod.namespace.__eq__) for other in group.pods] if exclusive else []
     for name, user in sorted(
-        (name, other.name) for other, _ in neighbours for name in other.claim_names if name in exclusive
+        (name, other.name) for other in neighbours for name in other.claim_names if name in exclusive
     ):
         yield Blocker(NAME, f"claim {name} is ReadWriteOncePod, and pod {user} uses it")
 

@@ -10,17 +10,16 @@ from collector import wording
 from collector.placement.filters import volume_binding, volume_zone
 from collector.placement.findings import Accelerator, AcceleratorFinding, NodeRow, Remedy
 from collector.placement.remedies import moves, new_node, own_spec
-from collector.placement.sheet import Trial, distance
+from collector.placement.sheet import Trial
 
 _PRESSURE = re.compile(r"node\.kubernetes\.io/\w+-pressure")
 _WRONG_NAME = (AcceleratorFinding.NAME_MISMATCH, AcceleratorFinding.PROFILE_MISMATCH)
 
 
-def find(trial: Trial, rows: Sequence[NodeRow], accelerator: Accelerator | None) -> list[Remedy]:
+def find(trial: Trial, nearest: Sequence[NodeRow], accelerator: Accelerator | None) -> list[Remedy]:
     # With a node that passes already, what is wrong is not something that the sheet can prove a cure for.
-    if any(row.eligible for row in rows):
+    if nearest and nearest[0].eligible:
         return []
-    nearest = sorted(rows, key=distance)
     if accelerator and accelerator.finding in _WRONG_NAME:
         return list(own_spec.rename_resource(trial, accelerator))
     searches = (
@@ -36,24 +35,22 @@ def find(trial: Trial, rows: Sequence[NodeRow], accelerator: Accelerator | None)
 def would_not_help(
     rows: Sequence[NodeRow], accelerator: Accelerator | None, remedies: Sequence[Remedy]
 ) -> Iterator[str]:
-    if any(row.eligible for row in rows):
+    if rows and rows[0].eligible:
         return
     if accelerator and accelerator.finding is AcceleratorFinding.BLOCKED_ELSEWHERE:
         yield f"More {accelerator.resource} would not help: what is free already cannot be used by this pod."
     if accelerator and accelerator.finding in _WRONG_NAME:
         yield "More nodes of the same kind would not help, nor would other requests: the resource's name is wrong."
-    if pressures := sorted(
-        {found[0] for row in rows for each in row.blockers if (found := _PRESSURE.search(each.detail))}
-    ):
+    blockers = {(each.filter, each.detail) for row in rows for each in row.blockers}
+    if pressures := sorted({found[0] for _, detail in blockers if (found := _PRESSURE.search(detail))}):
         yield (
             f"Tolerating {wording.listing(pressures)} would not help: a kubelet under pressure refuses pods. "
             "It lifts when the node recovers."
         )
-    pinned = [
-        row
-        for row in rows
-        if any(each.filter == volume_zone.NAME or volume_binding.BY_AFFINITY in each.detail for each in row.blockers)
-    ]
+    of_volumes = {
+        detail for name, detail in blockers if name == volume_zone.NAME or volume_binding.BY_AFFINITY in detail
+    }
+    pinned = [row for row in rows if any(each.detail in of_volumes for each in row.blockers)] if of_volumes else []
     if pinned:
         yield (
             f"A higher priority would not help on {len(pinned)} of {len(rows)} nodes: "

@@ -1,6 +1,7 @@
 """Making room on one node by moving a few of its pods to others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import combinations, islice
 
 from collector import wording
@@ -28,14 +29,13 @@ def move_pods(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
     targets = list(islice(curable, _MAX_NODES))
     if not targets:
         return
-    roomiest = sorted(
-        trial.cluster.nodes.values(), key=lambda node: (-node.free("cpu"), -node.free("memory"), node.name)
-    )
+    roomiest = sorted(trial.cluster.nodes.values(), key=_room, reverse=True)
+    has_somewhere_to_go = _destination_test(roomiest[:_MAX_DESTINATIONS])
     options = (
         (row, pods)
         for count in range(1, _MAX_MOVES + 1)
         for row in targets
-        for pods in _enough(trial, row, count, roomiest)
+        for pods in _enough(trial, row, count, has_somewhere_to_go)
     )
     for row, pods in islice(options, _MAX_TRIES):
         if moves := _rehearse(trial, row.name, pods, roomiest):
@@ -43,7 +43,9 @@ def move_pods(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
             return
 
 
-def _enough(trial: Trial, row: NodeRow, count: int, roomiest: list[NodeInfo]) -> Iterator[tuple[PodRecord, ...]]:
+def _enough(
+    trial: Trial, row: NodeRow, count: int, has_somewhere_to_go: Callable[[PodRecord], bool]
+) -> Iterator[tuple[PodRecord, ...]]:
     """The sets of this many pods whose going would free what is missing, the smallest first."""
     node = trial.cluster.nodes[row.name]
     missing = {
@@ -51,25 +53,23 @@ def _enough(trial: Trial, row: NodeRow, count: int, roomiest: list[NodeInfo]) ->
         for name, amount in trial.pod.requests.items()
     }
     missing = {name: amount for name, amount in missing.items() if amount > 0}
-    in_the_way = {
-        pod.key for pod in node.pods if any(f" {pod.qualified_name} " in f"{each.detail} " for each in row.blockers)
-    }
+    words = {word for each in row.blockers if not each.resource for word in each.detail.split()}
+    in_the_way = {pod.key for pod in node.pods if pod.qualified_name in words} if words else set()
 
     def share(pod: PodRecord) -> float:
         return sum(pod.requests.get(name, 0) / amount for name, amount in missing.items())
 
-    movable = sorted(
-        (pod for pod in node.pods if _is_movable(pod, trial.cluster)),
-        key=lambda pod: (pod.key not in in_the_way, -share(pod), pod.key),
-    )
-    with_somewhere_to_go = (
-        pod
-        for pod in movable
-        if any(_has_room(other, pod) for other in roomiest[:_MAX_DESTINATIONS] if other is not node)
-    )
+    movable = (pod for pod in node.pods if has_somewhere_to_go(pod) and _is_movable(pod, trial.cluster))
+    likeliest = sorted(movable, key=lambda pod: (pod.key not in in_the_way, -share(pod), pod.key))[:_MAX_PODS]
+    # Not even the largest together would do.
+    if any(
+        sum(sorted(pod.requests.get(name, 0) for pod in likeliest)[-count:]) < amount
+        for name, amount in missing.items()
+    ):
+        return iter(())
     sets = [
         pods
-        for pods in combinations(list(islice(with_somewhere_to_go, _MAX_PODS)), count)
+        for pods in combinations(likeliest, count)
         if in_the_way <= {pod.key for pod in pods}
         and all(sum(pod.requests.get(name, 0) for pod in pods) >= amount for name, amount in missing.items())
     ]
@@ -80,8 +80,20 @@ def _is_movable(pod: PodRecord, cluster: Cluster) -> bool:
     return not (pod.is_static or pod.is_daemon or cluster.source.is_terminating(pod))
 
 
-def _has_room(node: NodeInfo, pod: PodRecord) -> bool:
-    return all(amount <= node.free(name) for name, amount in pod.requests.items())
+def _room(node: NodeInfo) -> int:
+    return node.allocatable.get("cpu", 0) - node.requested.get("cpu", 0)
+
+
+def _destination_test(nodes: list[NodeInfo]) -> Callable[[PodRecord], bool]:
+    """A quick look at resources alone, which spares most pods the whole trial."""
+
+    @cache
+    def with_room(requests: tuple[tuple[str, int], ...]) -> list[str]:
+        return list(
+            islice((node.name for node in nodes if all(amount <= node.free(name) for name, amount in requests)), 2)
+        )
+
+    return lambda pod: any(name != pod.node for name in with_room(tuple(pod.requests.items())))
 
 
 def _rehearse(trial: Trial, target: str, pods: tuple[PodRecord, ...], roomiest: list[NodeInfo]) -> list[Move] | None:

@@ -1,6 +1,7 @@
 """Changes to the pod's own spec."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -19,11 +20,9 @@ _CANDIDATES = 5
 
 def lower_request(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
     pod = trial.pod
-    for row in _blocked_only_by(node_resources_fit.NAME, rows):
+    for row in islice(_blocked_only_by(node_resources_fit.NAME, rows), _CANDIDATES):
         lowered = {each.resource or "": _round_down(each.resource or "", each.available or 0) for each in row.blockers}
-        if all(lowered.values()) and _fits(
-            msgspec.structs.replace(pod, requests=pod.requests | lowered), trial, row.name
-        ):
+        if all(lowered.values()) and trial.asking(pod.requests | lowered).fits(trial.cluster.nodes[row.name]):
             changes = [
                 f"{name} from {units.show(name, pod.requests[name])} to {units.exact(name, amount)}"
                 for name, amount in lowered.items()
@@ -39,9 +38,7 @@ def lower_request(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
 def rename_resource(trial: Trial, accelerator: Accelerator) -> Iterator[Remedy]:
     others = {name: amount for name, amount in trial.pod.requests.items() if name != accelerator.resource}
     for name in accelerator.advertised_instead[:_CANDIDATES]:
-        renamed = Trial(
-            msgspec.structs.replace(trial.pod, requests=others | {name: accelerator.requested}), trial.cluster
-        )
+        renamed = trial.asking(others | {name: accelerator.requested})
         if node := next(filter(renamed.fits, trial.cluster.nodes.values()), None):
             yield Remedy(
                 kind="rename_resource",
@@ -60,10 +57,9 @@ def add_toleration(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
     def taints(row: NodeRow) -> list[Taint]:
         return taint_toleration.untolerated(spec, trial.cluster.nodes[row.name].node)
 
-    for row in _blocked_only_by(
-        taint_toleration.NAME,
-        [row for row in rows if not any(each.key.startswith(shapes.TAINTS_OF_STATE) for each in taints(row))],
-    ):
+    tainted = _blocked_only_by(taint_toleration.NAME, rows)
+    tolerable = (row for row in tainted if not any(each.key.startswith(shapes.TAINTS_OF_STATE) for each in taints(row)))
+    for row in islice(tolerable, _CANDIDATES):
         added = tuple(Toleration(each.key, "Equal", each.value, each.effect) for each in taints(row))
         if _fits(_with_spec(trial.pod, tolerations=spec.tolerations + added), trial, row.name):
             yield Remedy(
@@ -81,7 +77,7 @@ def change_selector(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
     spec = trial.pod.spec
     if node_affinity.named_nodes(spec) is not None:
         return
-    for row in _blocked_only_by(node_affinity.NAME, rows):
+    for row in islice(_blocked_only_by(node_affinity.NAME, rows), _CANDIDATES):
         labels = trial.cluster.nodes[row.name].labels
         selector = {key: labels[key] for key in spec.node_selector if key in labels}
         changes = [
@@ -106,8 +102,9 @@ def change_selector(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
             return
 
 
-def _blocked_only_by(name: str, rows: Sequence[NodeRow]) -> list[NodeRow]:
-    return [row for row in rows if all(each.filter == name for each in row.blockers)][:_CANDIDATES]
+def _blocked_only_by(name: str, rows: Sequence[NodeRow]) -> Iterator[NodeRow]:
+    # Blockers stand in the order of their filters.
+    return (row for row in rows if row.blockers[0].filter == name == row.blockers[-1].filter)
 
 
 def _with_spec(pod: PodRecord, **changes: Any) -> PodRecord:
