@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from collector.incidents.secret_shapes import PATTERNS, SECRET_NAME
+from collector.incidents.secret_shapes import HINT, PATTERNS, SECRET_NAME
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)")
 class Redactor:
     def __init__(self, patterns: Iterable[str] = ()) -> None:
         """A pattern masks its group named `secret`, or without one, all that it matches."""
-        self._patterns = (*PATTERNS, *map(re.compile, patterns))
+        self._own = tuple(map(re.compile, patterns))
         self._cached = lru_cache(maxsize=4096)(self._mask)
 
     def text(self, text: str) -> str:
@@ -102,7 +102,7 @@ class Redactor:
         return self.text(together.removeprefix(context) if together.startswith(context) else argument)
 
     def _mask(self, text: str) -> str:
-        for pattern in self._patterns:
+        for pattern in (*PATTERNS, *self._own) if HINT.search(text.lower()) else self._own:
             text = pattern.sub(_masked, text)
         # PostgreSQL stores no NUL.
         return text.replace("\0", "\N{REPLACEMENT CHARACTER}")

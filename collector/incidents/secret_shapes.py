@@ -42,7 +42,7 @@ PATTERNS = tuple(
             0,
         ),
         (r"""(?<![\w-])(?:-u|--user)[ =]["']?[^\s:]{1,128}+:(?!\d+\b)(?P<secret>[^\s"']++)""", 0),
-        (r"hooks\.slack\.com/(?:services|workflows)/(?P<secret>[\w/]++)", 0),
+        (r"(?:hooks\.slack\.com/(?:services|workflows)|/api/webhooks/\d+)/(?P<secret>[\w/-]++)", 0),
         (
             r"(?<![\w-])(?P<secret>eyJ[\w-]{8,}+\.[\w-]{4,}+\.[\w-]*+|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}"
             r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}|hf_[A-Za-z0-9]{30,}"
@@ -52,3 +52,9 @@ PATTERNS = tuple(
     )
 )
 SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|authorization)\Z", re.IGNORECASE)
+# Most texts hold none of these, in lower case, and are spared the patterns. A new pattern needs its hint here.
+HINT = re.compile(
+    r"pass|pw|secret|token|cred|key|auth|signature|sig(?![a-z])|dsn|session|cookie|@|bearer|value|identified"
+    r"|mysql|mariadb|redis-cli|mongo|login|-u[ =]|--user|hooks[./]"
+    r"|eyj|a[ks]ia|aiza|gh\w_|github_|glpat|xox|hf_|hv[sb]\.|k_|sk-"
+)

@@ -5,9 +5,7 @@ dated later than the sheet's moment, a reader copies a collection before it walk
 """
 
 from bisect import bisect_right, insort
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
 
 import msgspec
 
@@ -19,17 +17,12 @@ from collector.kube.node import Node
 from collector.kube.pod import Pod
 from collector.kube.records import PodRecord, SharedParts
 from collector.kube.resources import BY_NAME
-from collector.kube.selectors import LabelSelector
 from collector.observations import Change, Listed, Observation
 from collector.placement.cluster import Cluster, NodeInfo
-from collector.placement.groups import Group, Members
-
-D = TypeVar("D", bound=Described)
-States = list[Dated[Described | None]]
+from collector.placement.groups import Members
+from collector.placement.moment import OTHER_WATCHES, Moment, States
 
 LATEST = datetime(2999, 1, 1, tzinfo=UTC)
-# Each kind has a watch of its own, so what the scheduler knew can reach us just after its verdict.
-_OTHER_WATCHES = timedelta(milliseconds=50)
 # The objects of a first list are seen one after another, though all were there before.
 _LISTING = timedelta(seconds=5)
 _MAX_CHANGES = 50_000
@@ -128,15 +121,15 @@ class Inventory:
     def is_unchanged(self, one: datetime, other: datetime) -> bool:
         start, end = sorted((one, other))
         remembered = len(self._changes) < _MAX_CHANGES or self._changes[0] <= start
-        return remembered and bisect_right(self._changes, start) == bisect_right(self._changes, end + _OTHER_WATCHES)
+        return remembered and bisect_right(self._changes, start) == bisect_right(self._changes, end + OTHER_WATCHES)
 
     def at(self, when: datetime) -> Cluster:
-        moment = _Moment(self, when)
+        moment = Moment(self, when)
         nodes = {node.metadata.name: self._info(node, moment) for node in moment.all(Node)}
         return Cluster({name: nodes[name] for name in sorted(nodes)}, moment)
 
     def node_at(self, name: str, when: datetime) -> NodeInfo | None:
-        moment = _Moment(self, when)
+        moment = Moment(self, when)
         return self._info(node, moment) if (node := moment.get(Node, name)) else None
 
     def history(self, name: str) -> list[Dated[Node]]:
@@ -157,7 +150,7 @@ class Inventory:
         self._infos = {name: info for name, info in self._infos.items() if ("", name) in self.objects.get(Node, {})}
         del self._changes[: max(0, bisect_right(self._changes, before) - 1)]
 
-    def _info(self, node: Node, moment: "_Moment") -> NodeInfo:
+    def _info(self, node: Node, moment: Moment) -> NodeInfo:
         """A node whose pods have not changed since the moment has the sums that it has now, which are kept."""
         name = node.metadata.name
         changed_at = self.changed_at.get(name)
@@ -176,7 +169,7 @@ class Inventory:
         insort(self._changes, at)
         if len(self._changes) > 2 * _MAX_CHANGES:
             del self._changes[:-_MAX_CHANGES]
-        return at - _OTHER_WATCHES
+        return at - OTHER_WATCHES
 
     def _index(self, pod: PodRecord, at: datetime) -> None:
         key = pod.key
@@ -207,101 +200,6 @@ class Inventory:
                 del groups[id(pod.labels)]
         if not groups:
             del self.by_labels[pod.namespace]
-
-
-class _Moment:
-    def __init__(self, inventory: Inventory, when: datetime) -> None:
-        self._inventory, self.when, self._until = inventory, when, when + _OTHER_WATCHES
-        self._groups: dict[object, list[Group]] = {}
-        lists = [at for at in tuple(inventory.pod_lists.values()) if at]
-        self._listed_at = max((at for at in lists if at <= when), default=None)
-        self.is_after_lists = all(at <= when for at in lists)
-        self.sees_all_pods = None in inventory.pod_lists or not inventory.pod_lists
-
-    def counted(self, keys: Iterable[str]) -> list[PodRecord]:
-        when, listed_at = self.when, self._listed_at
-        pods = [
-            pod
-            for pod in map(self._inventory.pods.__getitem__, tuple(keys))
-            if pod.counted_from and pod.counted_from <= when and (pod.counted_until is None or when < pod.counted_until)
-        ]
-        if listed_at is None:
-            return pods
-        return [pod for pod in pods if pod.at >= listed_at or not self._inventory.missing_since(pod.namespace, pod.at)]
-
-    def groups(self, in_namespace: Callable[[str], bool], selectors: Sequence[LabelSelector]) -> list[Group]:
-        namespaces = tuple(filter(in_namespace, tuple(self._inventory.by_labels)))
-        # The remedies ask again what the sheet has asked.
-        if (key := (namespaces, msgspec.msgpack.encode(selectors))) not in self._groups:
-            found = self._members(namespaces)
-            for selector in selectors:
-                equal = selector.match_labels.items()
-                found = [each for each in found if equal <= each[1].labels.items()]
-                found = (
-                    [each for each in found if selector.matches(each[1].labels)]
-                    if selector.match_expressions
-                    else found
-                )
-            self._groups[key] = self._grouped(found)
-        return self._groups[key]
-
-    def repelling_groups(self) -> list[Group]:
-        if None not in self._groups:
-            self._groups[None] = self._grouped(
-                [each for each in self._members(tuple(self._inventory.by_labels)) if each[1].repels]
-            )
-        return self._groups[None]
-
-    def _members(self, namespaces: tuple[str, ...]) -> list[tuple[str, Members]]:
-        by_labels = self._inventory.by_labels
-        return [(namespace, members) for namespace in namespaces for members in tuple(by_labels[namespace].values())]
-
-    def _grouped(self, found: list[tuple[str, Members]]) -> list[Group]:
-        groups = []
-        for namespace, members in found:
-            changed_at, current = members.changed_at, members.current
-            is_current = changed_at <= self.when and self.is_after_lists
-            if not (is_current and current and current[0] == changed_at):
-                pods = self.counted(members.keys)
-                current = (
-                    changed_at,
-                    Group(namespace, members.labels, pods, (pod.key for pod in pods if self.is_terminating(pod))),
-                )
-                members.current = current if is_current else members.current
-            if current[1].pods:
-                groups.append(current[1])
-        # In a fixed order, so that the same pod is named as the reason whatever order they were seen in.
-        return sorted(groups, key=lambda group: group.order, reverse=True)
-
-    def nominated(self) -> Iterator[PodRecord]:
-        for pod in map(self._inventory.pods.__getitem__, sorted(self._inventory.nominated)):
-            until = min(filter(None, (pod.counted_from, pod.counted_until)), default=LATEST + _LISTING)
-            if pod.nominated_at and pod.nominated_at <= self.when < until:
-                yield pod
-
-    def latest(self, pod: PodRecord) -> PodRecord:
-        """A node's sums are kept while its pods' footprints stand, so the records with them may be older."""
-        return self._inventory.pods.get(pod.key, pod)
-
-    def is_terminating(self, pod: PodRecord) -> bool:
-        return pod.terminating_from is not None and pod.terminating_from <= self.when
-
-    def get(self, kind: type[D], name: str, namespace: str = "") -> D | None:
-        return self._state(kind, self._inventory.objects.get(kind, {}).get((namespace, name), []))
-
-    def all(self, kind: type[D]) -> Iterator[D]:
-        states = tuple(self._inventory.objects.get(kind, {}).values())
-        return filter(None, (self._state(kind, each) for each in states))
-
-    def knows(self, kind: type[Described]) -> bool:
-        return kind in self._inventory.objects
-
-    def _state(self, kind: type[D], states: States) -> D | None:
-        until = self._until
-        if not states or states[0].since > until:
-            return None
-        value = states[-1].value if states[-1].since <= until else dated.value_at(states, until)
-        return value if isinstance(value, kind) else None
 
 
 def _known_since(change: Change, own_time: datetime | None) -> datetime:

@@ -46,7 +46,14 @@ REDACTOR = Redactor()
         "redis-cli -h cache -a hunter2 ping",
         "curl -u admin:hunter2 https://h",
         "eyJhbGciOiJIUzI1NiJ9.hunter2hunter2.sig",
-        "ghp_" + "hunter2" * 5,
+        *(
+            prefix + "hunter2" * 5
+            for prefix in ("ghp_", "github_pat_", "glpat-", "xoxb-", "hf_", "hvs.", "sk_live_", "sk-X", "AIza")
+        ),
+        "https://hooks.slack.com/services/T0/B0/hunter2",
+        "https://discord.com/api/webhooks/1/hunter2",
+        "https://h/x?sig=hunter2",
+        "IDENTIFIED BY 'hunter2'",
         "-----BEGIN RSA PRIVATE KEY-----\nhunter2\n-----END RSA PRIVATE KEY-----",
         "-----BEGIN PRIVATE KEY-----\nhunter2",
     ],
