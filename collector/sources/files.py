@@ -15,7 +15,7 @@ from collector.errors import InquestError
 from collector.kube.decoding import Unreadable
 from collector.observations import Gap, Observation, Watched
 from collector.sources import recording
-from collector.sources.dumps import json_items, objects, yaml_items
+from collector.sources.dumps import json_items, objects, pasted, yaml_items
 from collector.sources.dumps.items import CUT_SHORT, Item, Malformed, OverLimit
 from collector.sources.framing import MAX_OBJECT_BYTES, LineSplitter
 from collector.sources.text import read_text
@@ -132,7 +132,7 @@ def _report(source: Input, tally: _Tally) -> None:
 
 def _peeked(chunks: Iterator[str]) -> tuple[str, Iterator[str]]:
     """Enough to tell the format, which is the first line that is not blank; and the whole text."""
-    head = ""
+    head, chunks = "", pasted.without_surroundings(chunks)
     for chunk in chunks:
         head += chunk
         if "\n" in head.lstrip() or len(head) > MAX_OBJECT_BYTES:

@@ -75,6 +75,9 @@ FORMS = {
     ),
     "a cluster-info dump": "".join(json.dumps(each, indent=4) + "\n" + LOGS for each in typed_lists()),
     "a cluster-info dump in YAML": "---\n".join(yaml.safe_dump(each) + LOGS for each in typed_lists()),
+    "a prompt and warnings above": "me@host:~/x$ kubectl get all -o json\nWarning: old\nW1225 10:00:00.1 1 a.go:1] hm\n"
+    + JSON,
+    "a Markdown fence": f"```yaml\n{YAML}```\nThat is all.\n",
     "gzip": gzip.compress(JSON.encode()),
     "gzip in parts": gzip.compress(YAML[:99].encode()) + gzip.compress(YAML[99:].encode()),
     "a byte-order mark and CRLF": JSON.replace("\n", "\r\n").encode("utf-8-sig"),

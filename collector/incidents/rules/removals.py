@@ -111,6 +111,8 @@ class Removal:
             f'{notice.place} says {notice.reason}: "{message}".' if message else f"{notice.place} says {notice.reason}."
             for message, notice in reversed(by_message.items())
         ]
+        if all(notice.origin == "status" for notice in self.notices):
+            said.append("The status does not say when, so the time is the last that it mentions, which may be earlier.")
         if self.inference:
             return Verdict(self.cause, Certainty.INFERRED, [*said, self.inference])
         explained = self.cause is not Cause.UNEXPLAINED_EVICTION
