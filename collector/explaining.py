@@ -15,6 +15,7 @@ from collector.kube.event import Event
 from collector.kube.records import PodRecord
 from collector.observations import Change, Observation
 from collector.placement.assessing import assess
+from collector.placement.filters.base import claims_of
 from collector.placement.fitting import Fitter
 from collector.placement.honesty import Word
 from collector.placement.inventory import LATEST
@@ -107,7 +108,7 @@ class Explainer:
                 summary=summary,
                 next_steps=["Find the controller that set the gate, which is to remove it."],
             )
-        return self._rejected(pod, ref) or self._not_tried(pod, ref)
+        return self._rejected(pod, ref) or self._provisioning(pod, ref) or self._not_tried(pod, ref)
 
     def workload(self, manifest: Manifest) -> Answer:
         """By its oldest pod that waits, or else by what keeps it from making one."""
@@ -124,11 +125,12 @@ class Explainer:
             answer = self.pod(waiting[0])
             answer.reasoning.insert(
                 0,
-                f"{len(waiting)} of the {wording.plural(len(pods), 'pod')} of {manifest} are not running; "
-                "this is the oldest.",
+                f"Of the pods of {manifest}, {len(waiting)} of {len(pods)} do not run; this is the oldest of those.",
             )
             return answer
         has = f"{manifest} has {len(pods)} of {wording.plural(manifest.replicas, 'pod')}"
+        if manifest.suspended:
+            return Answer(pod=None, state="no_pods" if not pods else "running", summary=f"{has}, and is suspended.")
         fit = Fitter(self._inventory.at(LATEST), at=self._now).fit(manifest, replicas=1)
         events = [
             each
@@ -153,7 +155,7 @@ class Explainer:
                 state="refused",
                 summary=f"{has}, and the next is refused: {why}.",
                 reasoning=reasoning,
-                next_steps=["Raise or free what refuses it, or lower what the pod asks."],
+                next_steps=["Change the workload, or the policy that refuses it, as that says."],
             )
         if pods:
             return Answer(pod=None, state="running", summary=f"{has}, all running.")
@@ -183,6 +185,18 @@ class Explainer:
                     reasoning=bundle.reasoning,
                     next_steps=bundle.next_steps,
                     scheduling=bundle.scheduling,
+                )
+        return None
+
+    def _provisioning(self, pod: PodRecord, ref: PodRef) -> Answer | None:
+        for claim in claims_of(pod, self._inventory.at(LATEST)):
+            if (node := claim.metadata.annotations.selected_node) and not claim.is_bound:
+                return Answer(
+                    pod=ref,
+                    state="starting",
+                    summary=f"Pod {pod.qualified_name} waits for claim {claim.metadata.name} to be provisioned; "
+                    f"the scheduler has chosen node {node} and is not the cause.",
+                    next_steps=[f"Check the provisioner of the storage class {claim.spec.storage_class_name}."],
                 )
         return None
 

@@ -10,7 +10,7 @@ import orjson
 
 from collector.incidents.causes import Category, Cause, Certainty
 from collector.observations import Gap
-from collector.placement.findings import Accelerator, NodeRow, Remedy, Sheet
+from collector.placement.findings import Accelerator, NodeRow, Nomination, Remedy, Sheet
 from collector.signals.culprits import Consumer, OutsidePods
 from collector.signals.ranking import RankedPod
 from collector.signals.thresholds import Kind, Source
@@ -72,6 +72,7 @@ class Scheduling(msgspec.Struct, kw_only=True):
     preemptor: PodRef | None = None
     preemptor_priority: int | None = None
     victims: list[Victim] = []
+    nomination: Nomination | None = None
     autoscaler: Autoscaler | None = None
     requests: dict[str, int] | None = None
     sheet: Sheet | None = None

@@ -90,4 +90,5 @@ class NodeSelector(View):
         if not all(unmet):
             return None
         nearest = min(unmet, key=len, default=[])
-        return " and ".join(str(each) for each in nearest) or "an empty term, which matches nothing"
+        others = " (or another of its terms)" if len(unmet) > 1 else ""
+        return " and ".join(str(each) for each in nearest) + others or "an empty term, which matches nothing"

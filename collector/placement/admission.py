@@ -1,12 +1,21 @@
 """What would refuse a pod before the scheduler ever saw it: a LimitRange, or a ResourceQuota that is used up."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from collector.kube import quantity, requests
 from collector.kube.pod import PodSpec, Resources
-from collector.kube.policy import LimitRange, LimitRangeItem, PriorityClass, ResourceQuota, ScopeRequirement
+from collector.kube.policy import (
+    LimitRange,
+    LimitRangeItem,
+    PriorityClass,
+    ResourceQuota,
+    RuntimeClass,
+    ScopeRequirement,
+)
 from collector.kube.requests import Amounts
 from collector.kube.selectors import Requirement
+from collector.kube.storage import Claim
 from collector.placement import units
 from collector.placement.cluster import Cluster
 
@@ -25,6 +34,10 @@ def violations(spec: PodSpec, namespace: str, cluster: Cluster) -> Iterator[str]
                 f"{who} requests {name} {units.show(name, asked[name])}, "
                 f"above its limit of {units.show(name, limits[name])}"
             )
+        for name in (
+            name for name in asked if requests.is_extended(name) and asked[name] < limits.get(name, asked[name] + 1)
+        ):
+            yield f"{who} must have a limit of {name} that equals its request"
     whole = {"the pod": (requests.effective(spec), requests.effective_limits(spec))}
     for limit_range in cluster.all(LimitRange, namespace):
         for item in limit_range.spec.limits:
@@ -38,12 +51,9 @@ def violations(spec: PodSpec, namespace: str, cluster: Cluster) -> Iterator[str]
             for who, pair in stated.items() if name in ("cpu", "memory") else ():
                 if name not in pair[kind == "limits"]:
                     yield f"ResourceQuota {quota.metadata.name} counts {key}, which {who} does not set"
-    if (
-        spec.priority_class_name
-        and cluster.source.knows(PriorityClass)
-        and not cluster.get(PriorityClass, spec.priority_class_name)
-    ):
-        yield f"its PriorityClass {spec.priority_class_name} does not exist"
+    for policy, name in ((PriorityClass, spec.priority_class_name), (RuntimeClass, spec.runtime_class_name)):
+        if name and cluster.source.knows(policy) and not cluster.get(policy, name):
+            yield f"its {policy.__name__} {name} does not exist"
 
 
 class Quotas:
@@ -53,21 +63,23 @@ class Quotas:
         self._cluster = cluster
         self._taken: dict[tuple[str, str, str], int] = {}
 
-    def exceeded(self, spec: PodSpec, namespace: str) -> list[str]:
+    def exceeded(self, spec: PodSpec, claims: list[Claim], namespace: str) -> list[str]:
         return [
             f"ResourceQuota {place[1]}: {place[2]} needs {_show(place[2], cost)} more, "
             f"with {_show(place[2], used)} of {_show(place[2], hard)} used"
-            for place, cost, used, hard in self._charges(spec, namespace)
+            for place, cost, used, hard in self._charges(spec, claims, namespace)
             if used + cost > hard
         ]
 
-    def charge(self, spec: PodSpec, namespace: str) -> None:
-        for place, cost, _, _ in list(self._charges(spec, namespace)):
+    def charge(self, spec: PodSpec, claims: list[Claim], namespace: str) -> None:
+        for place, cost, _, _ in list(self._charges(spec, claims, namespace)):
             self._taken[place] = self._taken.get(place, 0) + cost
 
-    def _charges(self, spec: PodSpec, namespace: str) -> Iterator[tuple[tuple[str, str, str], int, int, int]]:
+    def _charges(
+        self, spec: PodSpec, claims: list[Claim], namespace: str
+    ) -> Iterator[tuple[tuple[str, str, str], int, int, int]]:
         for quota in _quotas(spec, namespace, self._cluster):
-            costs = _costs(spec)
+            costs = _costs(spec) | _claim_costs(claims)
             for key in (key for key in quota.spec.hard if costs.get(key)):
                 place, resource = (namespace, quota.metadata.name, key), _resource(key)
                 used, hard = (
@@ -98,6 +110,16 @@ def _costs(spec: PodSpec) -> Amounts:
     return costs | {
         f"limits.{name}": amount for name, amount in requests.effective_limits(spec).items() if name in _ALSO_UNPREFIXED
     }
+
+
+def _claim_costs(claims: list[Claim]) -> Amounts:
+    costs: Counter[str] = Counter()
+    for claim in claims:
+        size = quantity.whole(claim.spec.resources.requests.get("storage")) or 0
+        costs["count/persistentvolumeclaims"] += 1
+        for prefix in ("", f"{claim.spec.storage_class_name}.storageclass.storage.k8s.io/"):
+            costs.update({f"{prefix}persistentvolumeclaims": 1, f"{prefix}requests.storage": size})
+    return costs
 
 
 def _resource(key: str) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from collector.kube.records import PodRecord
 from collector.placement import accelerator, honesty, remedies
 from collector.placement.cluster import Cluster
-from collector.placement.findings import Assessment, NodeRow, Sheet
+from collector.placement.findings import Assessment, NodeRow, Nomination, Sheet
 from collector.placement.honesty import Word
 from collector.placement.sheet import Trial, distance, tally
 
@@ -32,8 +32,9 @@ def assess(
     found = accelerator.check(pod, cluster, rows, history)
     if not word.rejected and any(row.eligible for row in rows):
         found = None
-    cures = remedies.find(trial, nearest, found)
-    in_vain = list(remedies.would_not_help(nearest, found, cures))
+    nomination = _nomination(pod, cluster, at)
+    cures = [] if nomination else remedies.find(trial, nearest, found)
+    in_vain = [] if nomination else list(remedies.would_not_help(nearest, found, cures))
     eligible = [row for row in rows if row.eligible]
     for row in eligible:
         row.warning = warning and redact(warning)
@@ -54,5 +55,20 @@ def assess(
         not_modelled=not_modelled,
     )
     return Assessment(
-        sheet=sheet, requests=pod.requests, accelerator=found, remedies=cures, would_not_help=in_vain
+        sheet=sheet,
+        requests=pod.requests,
+        accelerator=found,
+        remedies=cures,
+        would_not_help=in_vain,
+        nomination=nomination,
     ), rows
+
+
+def _nomination(pod: PodRecord, cluster: Cluster, at: datetime) -> Nomination | None:
+    """From 1.35 a nomination alone proves no preemption, so there must be a victim too."""
+    node = cluster.nodes.get(pod.nominated)
+    if node is None or not (pod.dumped or (pod.nominated_at or at) <= at):
+        return None
+    lower = (each for each in map(cluster.source.latest, node.pods) if each.spec.priority < pod.spec.priority)
+    victims = sorted(each.qualified_name for each in lower if each.terminating_from)
+    return Nomination(node.name, victims) if victims else None

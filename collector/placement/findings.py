@@ -106,9 +106,17 @@ class Remedy(msgspec.Struct, kw_only=True):
         return " ".join((*(["A policy decision:"] if self.policy_decision else []), self.summary, *self.warnings))
 
 
+class Nomination(msgspec.Struct):
+    """The scheduler has preempted for the pod, which waits for these pods to end."""
+
+    node: str
+    waiting_for: list[str]
+
+
 class Assessment(msgspec.Struct, kw_only=True):
     sheet: Sheet
     requests: dict[str, int]
     accelerator: Accelerator | None
     remedies: list[Remedy]
     would_not_help: list[str]
+    nomination: Nomination | None = None

@@ -1,11 +1,14 @@
 """How many replicas of a manifest fit, where, and what stops the next."""
 
 from collections import Counter, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count, islice
 
 import msgspec
 
+from collector.kube.pod import PodSpec
 from collector.kube.policy import LimitRange, ResourceQuota
 from collector.kube.records import PodRecord
 from collector.kube.storage import Claim
@@ -72,41 +75,44 @@ class Fitter:
         ]
         result.refusals = list(admission.violations(spec, manifest.namespace, self._cluster)) if wanted else []
 
-        placed: Counter[str] = Counter()
-        # In turn, as the scheduler spreads them. Where one replica fitted, the next is tried last.
-        turns, added_before = (
-            deque(sorted(self._cluster.nodes, key=lambda name: -self._cluster.nodes[name].free("cpu"))),
-            self._added,
-        )
-        for number in range(wanted):
-            result.refusals = result.refusals or self._quotas.exceeded(spec, manifest.namespace)
+        if hosts == []:
+            result.unchecked.append("its selector and tolerations allow no node, so it would run nowhere")
+        added_before = self._added
+        placed = Counter(self._place_all(manifest, spec, hosts, result))
+        result.fit, result.placements = placed.total(), dict(sorted(placed.items()))
+        result.new_nodes = self._added - added_before
+        return result
+
+    def _place_all(self, manifest: Manifest, spec: PodSpec, hosts: list[str] | None, result: Fit) -> Iterator[str]:
+        """Gives each replica's node, and notes in `result` what stops the next."""
+        # In turn, as the scheduler spreads them: where one replica fitted, the next is tried last.
+        turns = deque(sorted(self._cluster.nodes, key=lambda name: -self._cluster.nodes[name].free("cpu")))
+        running = {pod.name for group in self._cluster.groups(manifest.namespace.__eq__) for pod in group.pods}
+        # A StatefulSet's next pod takes the first free ordinal, and with it that ordinal's claims.
+        ordinals = (number for number in count() if f"{manifest.name}-{number}" not in running)
+        for index, ordinal in enumerate(islice(ordinals, result.replicas)):
+            pod, claims = manifest.replica(ordinal, spec, self._cluster)
+            claims = [each for each in claims if not self._cluster.get(Claim, each.metadata.name, pod.namespace)]
+            result.refusals = result.refusals or self._quotas.exceeded(spec, claims, manifest.namespace)
             if result.refusals:
-                break
-            pod, claims = manifest.replica(number, spec, self._cluster)
-            self._cluster = self._cluster.with_objects(
-                [each for each in claims if not self._cluster.get(Claim, each.metadata.name, pod.namespace)]
-            )
+                return
+            self._cluster = self._cluster.with_objects(claims)
             if hosts is not None:
-                pod.spec = msgspec.structs.replace(pod.spec, node_name=hosts[number])
+                pod.spec = msgspec.structs.replace(pod.spec, node_name=hosts[index])
             trial = Trial(pod, self._cluster)
             node = _take_turn(trial, turns) or self._grow(pod, turns)
-            result.unchecked += (each for each in trial.unchecked if each not in result.unchecked)
+            result.unchecked += [each for each in trial.unchecked if each not in result.unchecked]
             if node:
                 self._place(pod, node)
-                self._quotas.charge(spec, manifest.namespace)
-                placed[node] += 1
-            elif result.next is None:
+                self._quotas.charge(spec, claims, manifest.namespace)
+                yield node
+                continue
+            if result.next is None:
                 result.next, result.nodes = assess(
                     pod, self._cluster, _NO_WORD, at=self._at, history=lambda _: [], redact=str
                 )
-            if not node and hosts is None:
-                break
-        result.fit, result.placements, result.new_nodes = (
-            placed.total(),
-            dict(sorted(placed.items())),
-            self._added - added_before,
-        )
-        return result
+            if hosts is None:
+                return
 
     def _hosts_of_daemon(self, pod: PodRecord) -> list[str]:
         nodes = self._cluster.nodes.values()

@@ -90,7 +90,7 @@ def _differences(pod: PodRecord, rows: Sequence[NodeRow], word: Word) -> Iterato
     for row in rows:
         if named is None or row.name in named:
             ours.update(
-                {label(each) for each in row.blockers if each.filter == row.blockers[0].filter} or {"no filter"}
+                {label(each) for each in row.blockers if each.filter == row.blockers[0].filter} or {"nodes that pass"}
             )
     theirs: defaultdict[str, list[int]] = defaultdict(list)
     for reason, count in word.reasons:
@@ -101,4 +101,4 @@ def _differences(pod: PodRecord, rows: Sequence[NodeRow], word: Word) -> Iterato
         # This one plugin can give a node several reasons.
         fewest = max(counts) if name == volume_binding.NAME else sum(counts)
         if not fewest <= ours[name] <= sum(counts):
-            yield f"{name} stops {sum(counts)} by the scheduler and {ours[name]} by the sheet"
+            yield f"{name}: {sum(counts)} by the scheduler and {ours[name]} by the sheet"

@@ -59,6 +59,7 @@ class Manifest:
     labels: dict[str, str]
     spec: PodSpec
     claim_templates: tuple[ClaimTemplate, ...] = ()
+    suspended: bool = False
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.kind}/{self.name}"
@@ -67,6 +68,7 @@ class Manifest:
     def of(cls, document: Mapping[str, Any], namespace: str) -> "Manifest | None":
         """None for an object that makes no pods. `namespace` is for one that names none."""
         kind, spec = str(document.get("kind")), document.get("spec")
+        suspended = isinstance(spec, dict) and spec.get("suspend") is True
         if kind == "Pod":
             spec = {"template": document}
         elif kind == "CronJob" and isinstance(spec, dict) and isinstance(job := spec.get("jobTemplate"), dict):
@@ -92,6 +94,7 @@ class Manifest:
             labels,
             parsed.template.spec,
             parsed.volume_claim_templates,
+            suspended,
         )
 
     def is_or_made(self, controller: ObjectReference | OwnerReference) -> bool:

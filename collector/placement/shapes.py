@@ -14,6 +14,9 @@ TAINTS_OF_STATE = (
     "karpenter.sh/",
     "ToBeDeletedBy",
     "node.cilium.io/",
+    "aws-node-termination-handler/",
+    "cloud.google.com/impending-node-termination",
+    "node.kubernetes.azure.com/scheduled-event",
 )
 
 

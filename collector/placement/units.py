@@ -6,7 +6,7 @@ from collector import wording
 
 
 def is_in_bytes(resource: str) -> bool:
-    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    return resource == "memory" or resource.endswith("storage") or resource.startswith("hugepages-")
 
 
 def show(resource: str, amount: int) -> str:

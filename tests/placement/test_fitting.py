@@ -9,7 +9,7 @@ from collector.placement.manifests import Manifest
 from lab import cluster as build
 from tests.support.commands import inquest, refusal
 from tests.support.objects import EPOCH
-from tests.support.placing import GPU, HOST, REQUIRED, ZONE, inventory_of, node, other, pod, volume
+from tests.support.placing import GPU, HOST, REQUIRED, ZONE, claim, inventory_of, node, other, pod, using, volume
 
 
 def workload(kind="Deployment", replicas=9, requests=None, limits=None, spec=None, **more):
@@ -96,6 +96,36 @@ def test_each_replica_of_a_stateful_set_takes_a_volume():
     template = {"metadata": {"name": "data"}, "spec": {"storageClassName": "local"}}
     volumes = (volume(name, HOST, ["b"], storageClassName="local") for name in "xy")
     assert fit(workload("StatefulSet", volumeClaimTemplates=[template]), *TWO, local, *volumes).placements == {"b": 2}
+
+
+DYNAMIC = other("StorageClass", "ebs", provisioner="ebs", volumeBindingMode="WaitForFirstConsumer")
+EXCLUSIVE = {
+    "storageClassName": "ebs",
+    "accessModes": ["ReadWriteOncePod"],
+    "resources": {"requests": {"storage": "1Gi"}},
+}
+DATABASE = workload("StatefulSet", 3, volumeClaimTemplates=[{"metadata": {"name": "data"}, "spec": EXCLUSIVE}])
+
+
+def test_claims_count_against_the_quota_and_new_replicas_get_new_ones():
+    assert fit(DATABASE, *TWO, DYNAMIC, quota({"requests.storage": "2Gi"})).fit == 2
+    assert (
+        fit(DATABASE, *TWO, DYNAMIC, claim("data-web-0", **EXCLUSIVE), pod("web-0", "a", spec=using("data-web-0"))).fit
+        == 3
+    )
+
+
+def test_replicas_that_share_a_claim_of_one_node_stay_on_it():
+    shared = claim("data", storageClassName="ebs", accessModes=["ReadWriteOnce"])
+    assert fit(workload(replicas=2, spec=using("data")), *TWO, DYNAMIC, shared).placements == {"a": 2}
+
+
+def test_what_the_api_server_would_refuse_does_not_fit():
+    assert "limit" in fit(workload(requests={GPU: "1"}), *GPU_NODE).refusals[0]
+    assert (
+        "gvisor does not exist"
+        in fit(workload(spec={"runtimeClassName": "gvisor"}), *TWO, other("RuntimeClass", "runc")).refusals[0]
+    )
 
 
 def test_a_daemon_set_wants_one_on_each_node_and_a_cron_job_its_parallelism():

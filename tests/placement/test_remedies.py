@@ -154,5 +154,22 @@ def test_a_new_node_has_room_for_its_daemons_and_is_in_the_volumes_zone():
     assert (shape.like, shape.allocatable, shape.labels) == (None, {"cpu": 64_000}, {ZONE: "z2"})
 
 
+def test_a_new_node_is_in_the_zone_that_a_volumes_label_or_its_class_allows():
+    labelled = volume("v") | {"metadata": {"name": "v", "labels": {ZONE: "z9"}}}
+    allowed = [{"matchLabelExpressions": [{"key": ZONE, "values": ["z9"]}]}]
+    zonal = other(
+        "StorageClass", "ebs", provisioner="ebs", volumeBindingMode="WaitForFirstConsumer", allowedTopologies=allowed
+    )
+    for storage in ((claim("d", "v"), labelled), (claim("d", storageClassName="ebs"), zonal)):
+        assert remedies(pod("p", spec=using("d")), node("a", {ZONE: "z1"}), *storage)["add_node"].shape.labels == {
+            ZONE: "z9"
+        }
+
+
+def test_no_request_is_lowered_below_a_limit_ranges_minimum():
+    floor = other("LimitRange", "floor", "ai", spec={"limits": [{"type": "Container", "min": {"cpu": "5"}}]})
+    assert "lower_request" not in remedies(pod("p", cpu=8), node("a"), floor)
+
+
 def test_with_a_wrong_name_nothing_else_is_advised():
     assert list(remedies(asking("nvidia.com/gpus"), node("a", gpu=1))) == ["rename_resource"]

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 
 from sqlalchemy import func, select
@@ -13,7 +14,7 @@ from collector.store.filters import Filter
 from collector.store.reader import Reader
 from collector.store.schema import open_for_writing
 from collector.store.writer import Writer
-from tests.support.objects import Inquiry, at, condition, event, seen
+from tests.support.objects import Inquiry, at, condition, deleting, event, seen
 from tests.support.placing import node, pod
 
 NO_CPU = "0/1 nodes are available: 1 Insufficient cpu."
@@ -58,6 +59,29 @@ def test_the_first_and_the_latest_sheet_are_kept_through_a_cordon_that_comes_and
     assert (names(scheduling.first_nodes), names(scheduling.nodes)) == (
         {"a": ["NodeUnschedulable", "cpu"]},
         {"a": ["cpu"]},
+    )
+
+
+def test_a_message_that_returns_has_a_new_sheet_that_outlasts_the_pod():
+    tainted = seen(node("a", spec={"taints": [{"key": "x", "effect": "NoSchedule"}]}), 10)
+    other = rejected(when=11, message="0/1 nodes are available: 1 node(s) had untolerated taint(s).")
+    deleted = json.loads(rejected().line)["object"]
+    deleted["metadata"] |= deleting(40, grace=0)
+    evidence = (rejected(), tainted, other, seen(node("a"), 20), rejected(when=21), seen(deleted, 40, "DELETED"))
+    sheet = in_both_orders(*FULL, *evidence).scheduling.sheet
+    assert (sheet.at, sheet.agreement.result) == (at(21), "agrees")
+
+
+def test_a_preemptor_is_told_to_wait_for_its_victim():
+    victim = pod("holder", "a", cpu=3)
+    victim["metadata"] |= deleting(-1)
+    nominee = json.loads(rejected(spec={"priority": 9}, cpu=2).line)["object"]
+    nominee["status"]["nominatedNodeName"] = "a"
+    bundle = Inquiry(*FULL, seen(victim, -1), nominee).only
+    assert ("waits for ai/holder to end" in bundle.summary, bundle.scheduling.remedies, len(bundle.next_steps)) == (
+        True,
+        [],
+        1,
     )
 
 

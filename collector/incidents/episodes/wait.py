@@ -67,7 +67,15 @@ def findings(dossier: Dossier) -> Iterator[Finding]:
 
 def sightings(dossier: Dossier) -> list[tuple[datetime, str]]:
     """When each new rejection was seen, and in what words, oldest first."""
-    conditions = [(each.first_seen, each.message) for each in dossier.notices if each.origin == "PodScheduled"]
+    notices = [each for each in dossier.notices if each.origin == "PodScheduled"]
+    conditions = [(each.first_seen, each.message) for each in notices]
+    # An earlier text that stands again after a later one is a new rejection too.
+    newest = max(conditions, default=None)
+    conditions += [
+        (each.last_standing, each.message)
+        for each in notices
+        if newest and each.last_standing and each.first_seen < newest[0] < each.last_standing
+    ]
     events = [each for each in dossier.events if is_opened_by(each) and "karpenter" not in each.reporter]
     if not conditions:
         return sorted({(at, each.text) for each in events for at in (each.seen_at, each.repeat_seen_at)})

@@ -9,7 +9,7 @@ import msgspec
 from collector.incidents.evidence.bounds import ends
 from collector.incidents.evidence.events import EventRecord
 from collector.incidents.redaction import Redactor
-from collector.kube.meta import Condition, moment
+from collector.kube.meta import Condition, latest, moment
 from collector.kube.pod import FINISHED_PHASES, Pod
 
 Origin = Literal["status", "DisruptionTarget", "PodScheduled", "event"]
@@ -29,6 +29,7 @@ class Notice(msgspec.Struct, kw_only=True, omit_defaults=True):
     # A condition whose text changes keeps its time, so only we know when each text stood.
     first_seen: datetime
     last_seen: datetime
+    last_standing: datetime | None = None  # The last sighting on a pod that was not being deleted.
     reporter: str = ""
 
     @classmethod
@@ -62,6 +63,7 @@ class Notice(msgspec.Struct, kw_only=True, omit_defaults=True):
             at=max(self.at, other.at) if self.origin == "DisruptionTarget" else min(self.at, other.at),
             first_seen=min(self.first_seen, other.first_seen),
             last_seen=max(self.last_seen, other.last_seen),
+            last_standing=latest((self.last_standing, other.last_standing)),
         )
 
 
@@ -73,8 +75,16 @@ def is_notice(condition: Condition) -> bool:
 
 def notices(pod: Pod, at: datetime, redactor: Redactor) -> Iterator[Notice]:
     def notice(origin: Origin, reason: str, message: str, since: datetime | None) -> Notice:
-        text = redactor.text(message)
-        return Notice(origin=origin, reason=reason, message=text, at=since or at, first_seen=at, last_seen=at)
+        text, standing = redactor.text(message), None if pod.metadata.deletion_timestamp else at
+        return Notice(
+            origin=origin,
+            reason=reason,
+            message=text,
+            at=since or at,
+            first_seen=at,
+            last_seen=at,
+            last_standing=standing,
+        )
 
     status = pod.status
     if status.reason:

@@ -33,11 +33,14 @@ def autoscaler_of(events: Iterable[EventRecord]) -> Autoscaler | None:
 def apply(scheduling: Scheduling, assessment: Assessment) -> None:
     scheduling.sheet, scheduling.requests = assessment.sheet, assessment.requests
     scheduling.accelerator, scheduling.remedies = assessment.accelerator, assessment.remedies
-    scheduling.would_not_help = assessment.would_not_help
+    scheduling.would_not_help, scheduling.nomination = assessment.would_not_help, assessment.nomination
 
 
 def lead(scheduling: Scheduling) -> str | None:
     """What matters more than the scheduler's own count."""
+    if nomination := scheduling.nomination:
+        victims = wording.clipped(wording.listing(nomination.waiting_for), 200)
+        return f"it has preempted its way to node {nomination.node}, and waits for {victims} to end"
     if autoscaler := scheduling.autoscaler:
         verb = "is adding a node" if autoscaler.node_coming else "will add no node"
         return f'{autoscaler.reporter} {verb} ("{wording.phrase(autoscaler.message, 160)}")'
@@ -73,6 +76,9 @@ def reasoning(scheduling: Scheduling) -> Iterator[str]:
 
 
 def advice(scheduling: Scheduling) -> Iterator[str]:
+    if scheduling.nomination:
+        yield "Wait for the preempted pods' grace period; if they outstay it, look at their finalizers and their node."
+        return
     if autoscaler := scheduling.autoscaler:
         if autoscaler.node_coming:
             yield (
@@ -97,7 +103,7 @@ def advice(scheduling: Scheduling) -> Iterator[str]:
 def is_conclusive(scheduling: Scheduling) -> bool:
     """Whether general advice would only distract."""
     misnamed = scheduling.accelerator and scheduling.accelerator.advertised_instead
-    return bool(scheduling.remedies or misnamed or _is_coming(scheduling))
+    return bool(scheduling.remedies or scheduling.nomination or misnamed or _is_coming(scheduling))
 
 
 def _is_coming(scheduling: Scheduling) -> bool:

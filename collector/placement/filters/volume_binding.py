@@ -9,7 +9,7 @@ from collector.kube import quantity
 from collector.kube.meta import Described, ObjectReference
 from collector.kube.records import PodRecord
 from collector.kube.selectors import HOSTNAME
-from collector.kube.storage import Claim, PersistentVolume, Phase, StorageClass
+from collector.kube.storage import Claim, PersistentVolume, Phase, StorageAnnotations, StorageClass
 from collector.placement.cluster import Cluster, NodeInfo
 from collector.placement.filters.base import Check, Note, sees_claims, volume_of
 from collector.placement.findings import Blocker
@@ -58,9 +58,12 @@ def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check | None:
 
 
 def bound_on(claim: Claim, cluster: Cluster, node: NodeInfo) -> list[Described]:
-    """The claim and its volume as they would be once its pod had gone to this node, if it would take a free one."""
+    """The claim and its volume as they would be once its pod had gone to this node."""
     if (volume := _Delayed(claim, None, cluster).volume_on(node, set())) is None:
-        return []
+        # A volume that one node at a time can mount is provisioned for that node, and holds later pods to it.
+        shared = {"ReadWriteMany", "ReadOnlyMany"} & set(claim.spec.access_modes)
+        pinned = replace(claim.metadata, annotations=StorageAnnotations(selected_node=node.name))
+        return [] if shared else [replace(claim, metadata=pinned)]
     reference = ObjectReference(namespace=claim.metadata.namespace, name=claim.metadata.name)
     return [
         replace(claim, spec=replace(claim.spec, volume_name=volume.metadata.name), status=Phase("Bound")),

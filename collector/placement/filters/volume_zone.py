@@ -11,7 +11,7 @@ NAME = "VolumeZone"
 REASONS = r"volume zone|NoVolumeZoneConflict"
 
 _BETA, _STABLE = "failure-domain.beta.kubernetes.io/", "topology.kubernetes.io/"
-_KEYS = tuple(prefix + name for prefix in (_BETA, _STABLE) for name in ("zone", "region"))
+KEYS = tuple(prefix + name for prefix in (_BETA, _STABLE) for name in ("zone", "region"))
 
 
 def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check | None:
@@ -21,13 +21,13 @@ def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check | None:
     wanted = [
         (each.metadata.name, key, each.metadata.labels[key])
         for each in volumes
-        for key in _KEYS
+        for key in KEYS
         if key in each.metadata.labels
     ]
 
     def check(node: NodeInfo) -> Iterator[Blocker]:
         # A node with none of the labels is taken to be in a cluster of one zone.
-        for volume, key, places in wanted if any(key in node.labels for key in _KEYS) else ():
+        for volume, key, places in wanted if any(key in node.labels for key in KEYS) else ():
             if node.labels.get(key, node.labels.get(key.replace(_BETA, _STABLE))) not in places.split("__"):
                 yield Blocker(NAME, f"volume {volume} is in {key}={places}")
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from collector import wording
+from collector.kube.selectors import HOSTNAME
 from collector.placement.filters import volume_binding, volume_zone
 from collector.placement.findings import Accelerator, AcceleratorFinding, NodeRow, Remedy
 from collector.placement.remedies import moves, new_node, own_spec
@@ -38,7 +39,10 @@ def would_not_help(
     if rows and rows[0].eligible:
         return
     if accelerator and accelerator.finding is AcceleratorFinding.BLOCKED_ELSEWHERE:
-        yield f"More {accelerator.resource} would not help: what is free already cannot be used by this pod."
+        yield (
+            f"More {accelerator.resource} would not help by itself: some is free, "
+            "and other things keep the pod from it."
+        )
     if accelerator and accelerator.finding in _WRONG_NAME:
         yield "More nodes of the same kind would not help, nor would other requests: the resource's name is wrong."
     blockers = {(each.filter, each.detail) for row in rows for each in row.blockers}
@@ -56,5 +60,6 @@ def would_not_help(
             f"A higher priority would not help on {len(pinned)} of {len(rows)} nodes: "
             "preemption cannot bring a volume within reach."
         )
-        if not any(remedy.kind == "add_node" for remedy in remedies):
+        of_one_node = any(HOSTNAME in detail for detail in of_volumes)
+        if of_one_node and not any(remedy.kind == "add_node" for remedy in remedies):
             yield "A new node would not help, since it could not reach the pod's volume."

@@ -116,7 +116,8 @@ def _rehearse(trial: Trial, target: str, pods: tuple[PodRecord, ...], roomiest: 
 
 def _remedy(cluster: Cluster, target: str, pods: tuple[PodRecord, ...], moves: list[Move]) -> Remedy:
     warnings = [
-        f"A replacement may land on {target} again, or before this pod does: keep it away with an affinity or a cordon."
+        f"A replacement may land on {target} again. To prevent that, cordon it, move them, then uncordon it; "
+        "a template that sets nodeName must be changed."
     ]
     warnings += [
         f"Pod {pod.qualified_name} has no controller, so nothing will make it again."

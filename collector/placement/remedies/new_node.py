@@ -6,6 +6,7 @@ from itertools import islice
 from collector.kube.meta import ObjectMeta
 from collector.kube.node import Node, NodeStatus
 from collector.kube.selectors import HOSTNAME, Requirement, equalities
+from collector.kube.storage import StorageClass
 from collector.placement import shapes, units
 from collector.placement.cluster import NodeInfo
 from collector.placement.filters import node_affinity, node_resources_fit, taint_toleration, volume_zone
@@ -65,11 +66,21 @@ def _models(trial: Trial, rows: Sequence[NodeRow], needed: list[Requirement]) ->
 
 
 def _needed(trial: Trial) -> list[Requirement]:
-    spec = trial.pod.spec
-    volumes = filter(None, (volume_of(claim, trial.cluster) for claim in claims_of(trial.pod, trial.cluster)))
-    selectors = filter(None, (spec.node_affinity, *(volume.affinity for volume in volumes)))
-    terms = (term for selector in selectors for term in selector.node_selector_terms[:1])
-    return [*equalities(spec.node_selector), *(each for term in terms for each in term.match_expressions)]
+    """The labels that the pod, its volumes and their classes ask of a node."""
+    spec, cluster = trial.pod.spec, trial.cluster
+    selectors, needed = [spec.node_affinity], list(equalities(spec.node_selector))
+    for claim in claims_of(trial.pod, cluster):
+        if volume := volume_of(claim, cluster):
+            selectors.append(volume.affinity)
+            zones = ((key, value) for key, value in volume.metadata.labels.items() if key in volume_zone.KEYS)
+            needed += (Requirement(key, "In", tuple(value.split("__"))) for key, value in zones)
+        elif storage_class := cluster.get(StorageClass, claim.spec.storage_class_name or ""):
+            allowed = (
+                each for topology in storage_class.allowed_topologies[:1] for each in topology.match_label_expressions
+            )
+            needed += (Requirement(each.key, "In", each.values) for each in allowed)
+    terms = (term for selector in filter(None, selectors) for term in selector.node_selector_terms[:1])
+    return needed + [each for term in terms for each in term.match_expressions]
 
 
 def _domains(trial: Trial) -> set[str]:

@@ -9,7 +9,9 @@ import msgspec
 from collector import wording
 from collector.kube.constraints import Affinity, Toleration
 from collector.kube.node import Taint
+from collector.kube.policy import LimitRange
 from collector.kube.records import PodRecord
+from collector.kube.requests import amounts, is_extended
 from collector.placement import shapes, units
 from collector.placement.filters import node_affinity, node_resources_fit, taint_toleration
 from collector.placement.findings import Accelerator, NodeRow, Remedy
@@ -22,7 +24,7 @@ def lower_request(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
     pod = trial.pod
     for row in islice(_blocked_only_by(node_resources_fit.NAME, rows), _CANDIDATES):
         lowered = {each.resource or "": _round_down(each.resource or "", each.available or 0) for each in row.blockers}
-        if all(lowered.values()) and trial.asking(pod.requests | lowered).fits(trial.cluster.nodes[row.name]):
+        if _is_allowed(lowered, trial) and trial.asking(pod.requests | lowered).fits(trial.cluster.nodes[row.name]):
             changes = [
                 f"{name} from {units.show(name, pod.requests[name])} to {units.exact(name, amount)}"
                 for name, amount in lowered.items()
@@ -30,6 +32,10 @@ def lower_request(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
             warnings = ["Do this only if the pod really needs no more."]
             if len(pod.spec.containers + pod.spec.init_containers) > 1 or pod.spec.overhead:
                 warnings.append("That is the pod's total, with its sidecars, init containers and overhead.")
+            if any(map(is_extended, lowered)):
+                warnings.append("An extended resource's limit must be lowered with it.")
+            if not trial.cluster.source.knows(LimitRange):
+                warnings.append("A LimitRange may set a minimum.")
             summary = f"Lower its request of {wording.listing(changes)}, and it fits on {row.name}."
             yield Remedy(kind="lower_request", summary=summary, node=row.name, requests=lowered, warnings=warnings)
             return
@@ -87,7 +93,7 @@ def change_selector(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
         ]
         affinity = spec.affinity
         if spec.node_affinity is not None and (unmet := spec.node_affinity.mismatch(row.name, labels)):
-            changes.append(f"drop {unmet} from its node affinity")
+            changes.append(f"widen its node affinity to nodes without {unmet}")
             affinity = msgspec.structs.replace(affinity or Affinity(), node_affinity=None)
         if _fits(_with_spec(trial.pod, node_selector=selector, affinity=affinity), trial, row.name):
             text = wording.listing(changes)
@@ -113,6 +119,12 @@ def _with_spec(pod: PodRecord, **changes: Any) -> PodRecord:
 
 def _fits(changed: PodRecord, trial: Trial, node: str) -> bool:
     return Trial(changed, trial.cluster).fits(trial.cluster.nodes[node])
+
+
+def _is_allowed(lowered: dict[str, int], trial: Trial) -> bool:
+    ranges = (item for each in trial.cluster.all(LimitRange, trial.pod.namespace) for item in each.spec.limits)
+    floors = [amounts(item.min) for item in ranges if item.type in ("Container", "Pod")]
+    return all(amount > 0 and all(amount >= floor.get(name, 0) for floor in floors) for name, amount in lowered.items())
 
 
 def _round_down(resource: str, amount: int) -> int:
