@@ -2,6 +2,7 @@
 
 import msgspec
 
+from collector.kube import quantity
 from collector.kube.meta import Described, ObjectMeta, ObjectReference, View
 from collector.kube.quantity import Quantity
 from collector.kube.selectors import LabelSelector, NodeSelector
@@ -93,6 +94,10 @@ class Claim(Described):
         # The scheduler goes by the annotation, which a trimmed dump may lack.
         completed = self.metadata.annotations.bind_completed is not None or self.status.phase == "Bound"
         return bool(self.spec.volume_name) and completed
+
+    @property
+    def size(self) -> int:
+        return quantity.whole(self.spec.resources.requests.get("storage")) or 0
 
 
 class CsiSource(View):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import SequenceMatcher
+from functools import cached_property
 
 from collector import wording
 from collector.dated import Dated
@@ -30,11 +31,11 @@ class _Case:
     allowed: list[NodeInfo]  # By the pod's selector and node affinity.
     rows: dict[str, NodeRow]
 
-    @property
+    @cached_property
     def offering(self) -> list[NodeInfo]:
         return [node for node in self.allowed if node.allocatable.get(self.resource)]
 
-    @property
+    @cached_property
     def with_room(self) -> list[NodeInfo]:
         return [node for node in self.allowed if node.free(self.resource) >= self.amount]
 

@@ -115,10 +115,9 @@ def _costs(spec: PodSpec) -> Amounts:
 def _claim_costs(claims: list[Claim]) -> Amounts:
     costs: Counter[str] = Counter()
     for claim in claims:
-        size = quantity.whole(claim.spec.resources.requests.get("storage")) or 0
         costs["count/persistentvolumeclaims"] += 1
         for prefix in ("", f"{claim.spec.storage_class_name}.storageclass.storage.k8s.io/"):
-            costs.update({f"{prefix}persistentvolumeclaims": 1, f"{prefix}requests.storage": size})
+            costs.update({f"{prefix}persistentvolumeclaims": 1, f"{prefix}requests.storage": claim.size})
     return costs
 
 

@@ -32,8 +32,12 @@ class NodeInfo:
                 requested[resource] = requested.get(resource, 0) + amount
         self.requested = requested
 
+    def left(self, resource: str) -> int:
+        """Below zero where its pods request more than it has."""
+        return self.allocatable.get(resource, 0) - self.requested.get(resource, 0)
+
     def free(self, resource: str) -> int:
-        return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
+        return max(0, self.left(resource))
 
     def holding(self, pods: Iterable[PodRecord]) -> "NodeInfo":
         return NodeInfo(self.node, pods, self.allocatable)

@@ -106,5 +106,5 @@ def label(blocker: Blocker) -> str:
 
 
 def tally(rows: Iterable[NodeRow]) -> dict[str, int]:
-    counts = Counter([name for row in rows for name in {each.resource or each.filter for each in row.blockers}])
+    counts = Counter([name for row in rows for name in set(map(label, row.blockers))])
     return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0])))

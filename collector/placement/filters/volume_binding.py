@@ -42,7 +42,7 @@ def prepare(pod: PodRecord, cluster: Cluster, unchecked: Note) -> Check | None:
         elif problem := _file_unbound(claim, cluster, delayed, unchecked):
             everywhere.append(Blocker(NAME, f"claim {name} {problem}"))
     # As the scheduler does, so that a small claim takes the small volume.
-    delayed.sort(key=lambda each: _size(each.claim))
+    delayed.sort(key=lambda each: each.claim.size)
 
     def check(node: NodeInfo) -> Iterator[Blocker]:
         yield from everywhere
@@ -131,14 +131,10 @@ class _Delayed:
         return None
 
 
-def _size(claim: Claim) -> int:
-    return quantity.whole(claim.spec.resources.requests.get("storage")) or 0
-
-
 def _suits(volume: PersistentVolume, claim: Claim) -> bool:
     has, wants = volume.spec, claim.spec
     if (
-        (quantity.whole(has.capacity.get("storage")) or 0) < _size(claim)
+        (quantity.whole(has.capacity.get("storage")) or 0) < claim.size
         or has.volume_mode != wants.volume_mode
         or volume.metadata.deletion_timestamp
     ):

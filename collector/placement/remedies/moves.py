@@ -29,7 +29,7 @@ def move_pods(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
     targets = list(islice(curable, _MAX_NODES))
     if not targets:
         return
-    roomiest = sorted(trial.cluster.nodes.values(), key=_room, reverse=True)
+    roomiest = sorted(trial.cluster.nodes.values(), key=lambda node: node.left("cpu"), reverse=True)
     has_somewhere_to_go = _destination_test(roomiest[:_MAX_DESTINATIONS])
     options = (
         (row, pods)
@@ -48,10 +48,7 @@ def _enough(
 ) -> Iterator[tuple[PodRecord, ...]]:
     """The sets of this many pods whose going would free what is missing, the smallest first."""
     node = trial.cluster.nodes[row.name]
-    missing = {
-        name: amount - (node.allocatable.get(name, 0) - node.requested.get(name, 0))
-        for name, amount in trial.pod.requests.items()
-    }
+    missing = {name: amount - node.left(name) for name, amount in trial.pod.requests.items()}
     missing = {name: amount for name, amount in missing.items() if amount > 0}
     words = {word for each in row.blockers if not each.resource for word in each.detail.split()}
     in_the_way = {pod.key for pod in node.pods if pod.qualified_name in words} if words else set()
@@ -78,10 +75,6 @@ def _enough(
 
 def _is_movable(pod: PodRecord, cluster: Cluster) -> bool:
     return not (pod.is_static or pod.is_daemon or cluster.source.is_terminating(pod))
-
-
-def _room(node: NodeInfo) -> int:
-    return node.allocatable.get("cpu", 0) - node.requested.get("cpu", 0)
 
 
 def _destination_test(nodes: list[NodeInfo]) -> Callable[[PodRecord], bool]:
