@@ -6,7 +6,8 @@ import sys
 import msgspec
 import yaml
 
-from collector.incidents.bundle import SCHEMA_VERSION, Headline
+from collector.incidents.bundle import SCHEMA_VERSION, Bundle
+from collector.incidents.digests import sealed
 
 FORMATS = ("json", "yaml")
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -23,7 +24,8 @@ class ExportWriter:
     def __init__(self, output: str) -> None:
         self._output, self._count = output, 0
 
-    def add(self, incident: Headline) -> None:
+    def add(self, bundle: Bundle) -> None:
+        incident = sealed(bundle)
         if self._output == "json":
             opening = ",\n" if self._count else f'{{\n  "schema_version": {SCHEMA_VERSION},\n  "incidents": [\n'
             _put(opening + "    " + _encode(incident, "json").replace("\n", "\n    "))

@@ -212,7 +212,14 @@ class Evidence(msgspec.Struct, kw_only=True):
     def digest(self) -> str:
         content = msgspec.to_builtins(self)
         del content["sha256"]
-        return hashlib.sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()
+        return digest(content)
+
+
+class Pin(msgspec.Struct, frozen=True):
+    """Someone asked for the incident to be kept past retention."""
+
+    at: datetime
+    note: str
 
 
 class Headline(msgspec.Struct, kw_only=True):
@@ -242,6 +249,7 @@ class Headline(msgspec.Struct, kw_only=True):
     episode: Episode | None = None
     recovery: Recovery | None = None
     withdrawn: bool = False
+    pin: Pin | None = None
 
 
 class Bundle(Headline, kw_only=True):
@@ -254,6 +262,7 @@ class Bundle(Headline, kw_only=True):
     timeline: list[TimelineEntry]
     evidence: Evidence
     gaps: list[Gap]
+    digests: dict[str, str] = {}
 
     def headline(self) -> Headline:
         return Headline(**{name: getattr(self, name) for name in Headline.__struct_fields__})
@@ -264,6 +273,10 @@ class Export(msgspec.Struct):
 
     schema_version: int
     incidents: list[Bundle]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 def incident_id(cluster: str, subject: str, episode: str) -> str:

@@ -1,0 +1,38 @@
+"""The digests of a bundle's parts, by which a change to a file shows and can be placed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from collector.incidents.bundle import Bundle, digest
+
+_OWN_DIGEST = ("scheduling", "eviction", "oom", "signals", "timeline", "gaps")
+_OF_EVIDENCE = ("pod", "node", "events", "logs")
+# These say how one store came by the incident and keeps it, not what happened.
+_UNCOVERED = ("revision", "pin", "digests")
+
+
+def sealed(bundle: Bundle) -> Bundle:
+    """As it is handed over."""
+    return msgspec.structs.replace(bundle, digests=_digests(msgspec.to_builtins(bundle)))
+
+
+def altered(document: Mapping[str, Any]) -> list[str]:
+    """The parts that differ from their digests. It takes the JSON, so that fields of a later release count too."""
+    given, evidence = document.get("digests") or {}, dict(document["evidence"])
+    if not given:
+        return ["digests"]
+    parts = [name for name, value in _digests(document).items() if given.get(name) != value]
+    if evidence.pop("sha256", None) != digest(evidence) and not any(name.startswith("evidence.") for name in parts):
+        parts.append("evidence")
+    return parts
+
+
+def _digests(document: Mapping[str, Any]) -> dict[str, str]:
+    apart = (*_OWN_DIGEST, *_UNCOVERED, "evidence")
+    return {
+        "headline": digest({name: value for name, value in document.items() if name not in apart}),
+        **{name: digest(document.get(name)) for name in _OWN_DIGEST},
+        **{f"evidence.{name}": digest(document["evidence"].get(name)) for name in _OF_EVIDENCE},
+    }
