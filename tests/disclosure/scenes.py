@@ -1,0 +1,125 @@
+"""Incidents of pod shop/api, one for each way of naming a neighbour. All that is the neighbour's is called rival."""
+
+from tests.support import placing
+from tests.support.objects import Inquiry, condition, deleting, event, killed, node, node_event, pending, pod, seen
+from tests.support.placing import GPU, HOST, REQUIRED
+from tests.support.scenes import Scene, Tenant, evicted, ramp
+
+FOREIGN = "rival"
+_META = {"namespace": "rival-ns", "ownerReferences": [{"kind": "StatefulSet", "name": "rival-set", "uid": "rival-id"}]}
+_REFERENCE = {"kind": "Pod", "namespace": "rival-ns", "name": "rival-pod", "uid": "uid-rival-pod"}
+_FULL = "0/1 nodes are available: 1 Insufficient cpu."
+_PORT = {"containers": [{"name": "main", "ports": [{"containerPort": 80, "hostPort": 80}]}]}
+_DISK = {"volumes": [{"name": "disk", "gcePersistentDisk": {"pdName": "disk"}}]}
+_SHUNS = {"labelSelector": {}, "namespaceSelector": {}, "topologyKey": HOST}
+
+
+def _asking(**requests):
+    return {"containers": [{"name": "main", "resources": {"requests": requests}}]}
+
+
+def _rival(spec=None, name="rival-pod", metadata=None, **more):
+    return pod(name, metadata=_META | (metadata or {}), spec=spec, **more)
+
+
+def _waiting(spec, *others, **status):
+    return [placing.node("node-1", {HOST: "node-1"}), *others, seen(pending(_FULL, 5, spec=spec, **status), 5)]
+
+
+def _ranking():
+    tenants = [Tenant("api", 50), Tenant("rival-pod", ramp(100, 850), priority=10, more={"metadata": _META})]
+
+    def in_its_namespace(summary):
+        summary["pods"][1]["podRef"]["namespace"] = "rival-ns"
+        return summary
+
+    return [*Scene(tenants).evidence(in_its_namespace), evicted("api", figures="100Mi 50Mi")]
+
+
+def _preempted(message, **more):
+    return [pod(), event("Preempted", message, by="default-scheduler", **more)]
+
+
+def _victim():
+    own = {"kind": "Pod", "namespace": "shop", "name": "api", "uid": "uid-api"}
+    notice = event("Preempted", "Preempted by pod uid-api on node node-1", 6, name="rival-pod", related=own)
+    notice["involvedObject"]["namespace"] = notice["metadata"]["namespace"] = "rival-ns"
+    leaving = _rival(_asking(cpu="3"), metadata=deleting(4))
+    return [*_waiting(_asking(cpu="3") | {"priority": 9}, leaving, nominatedNodeName="node-1"), seen(notice, 6)]
+
+
+def _remedy():
+    budget = placing.other("PodDisruptionBudget", "rival-budget", "rival-ns", spec={"selector": {}})
+    return _waiting(_asking(cpu="3"), placing.node("node-2", cpu=2), _rival(_asking(cpu="2")), budget)
+
+
+def _device_plugin():
+    sick = placing.node("node-1", capacity={GPU: "1"}, gpu=0)
+    return [sick, _rival(name="rival-device-plugin"), seen(pending(_FULL, 5, spec=_asking(**{GPU: "1"})), 5)]
+
+
+def _binding():
+    holder = _rival(_asking(cpu="3"))
+    bound = pod(spec=_asking(cpu="3"), conditions=[condition("PodScheduled", "True", 30)])
+    return [*_waiting(_asking(cpu="3"), holder), seen(holder, 20, "DELETED"), seen(bound, 30)]
+
+
+def _node_oom():
+    return [
+        node(condition("KernelDeadlock", "True", 0, "DockerHung", "task rival-proc:7 blocked")),
+        pod(limit=None, containerStatuses=killed()),
+        node_event("SystemOOM", "System OOM encountered, victim process: rival proc, pid: 7"),
+        node_event("OOMKilling", "Out of memory: Killed process 7 (rival-proc) total-vm:9kB, anon-rss:8kB"),
+        node_event("TaskHung", "rival-proc blocked", related=_REFERENCE),
+    ]
+
+
+def _drain():
+    return [
+        node() | {"spec": {"unschedulable": True}},
+        node_event("PreemptionNotice", "Draining rival-pod first", -5),
+        pod(conditions=[condition("DisruptionTarget", "True", 0, "EvictionByEvictionAPI")]),
+    ]
+
+
+# Each with what the reader is told in place of the name.
+SCENES = {
+    "ranking": ("Give a workload of another namespace a memory limit", _ranking),
+    "preemptor": (
+        "to make room for a pod of another namespace",
+        lambda: _preempted("Preempted by pod uid-rival-pod on node node-1", related=_REFERENCE),
+    ),
+    "preemptor by name": (
+        "Preempted by a pod of another namespace on node",
+        lambda: _preempted("Preempted by rival-ns/rival-pod on node node-1"),
+    ),
+    "preemptor by UID": ("with UID (hidden)", lambda: _preempted("Preempted by pod uid-rival-pod on node node-1")),
+    "preemptor's queue": (
+        "Preempted by (hidden)",
+        lambda: _preempted("Preempted by rival-task from application rival-app in root.rival-ns"),
+    ),
+    "cascade": (
+        "names a pod of another namespace as the preemptor",
+        lambda: [
+            *_preempted("Preempted by pod uid-rival-pod on node node-1"),
+            pending(_FULL, name="rival-pod", metadata=_META),
+        ],
+    ),
+    "victim and nomination": ("waits for a pod of another namespace to end", _victim),
+    "remedy, holder and budget": ("1 pod of a disruption budget of another namespace", _remedy),
+    "affinity": (
+        "anti-affinity of a pod of another namespace",
+        lambda: _waiting({}, _rival({"affinity": {"podAntiAffinity": {REQUIRED: [_SHUNS]}}})),
+    ),
+    "port": ("80/TCP is held by a pod of another namespace", lambda: _waiting(_PORT, _rival(_PORT))),
+    "volume": ("mounted by a pod of another namespace", lambda: _waiting(_DISK, _rival(_DISK))),
+    "device plugin": ("nvidia.com/gpu: a pod of another namespace on node-1", _device_plugin),
+    "change at binding": ("a pod of another namespace left node-1", _binding),
+    "node OOM": ("victim process: (hidden), pid: 7", _node_oom),
+    "episode": ("PreemptionNotice: (hidden)", _drain),
+}
+
+
+def scene(name):
+    (bundle,) = (each for each in Inquiry(*SCENES[name][1]()).standing if each.namespace == "shop")
+    return bundle
