@@ -13,17 +13,19 @@ _LABEL = r"[a-z0-9][a-z0-9-]{0,62}"
 _NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _START = r"(?<![\w./@-])"
 # Not a path, a label with its value, a taint with its effect or an image with its tag.
-QUALIFIED = rf"{_START}(?P<namespace>{_LABEL})/(?P<name>{_NAME})(?![\w=@-]|[.:/]\w)"
-WORKLOAD = rf"{_START}[A-Z]\w*/(?P<workload>\S{{1,253}}) in (?P<home>{_LABEL})"
-LOOK_ALIKES = (
-    r"\b\d+/\d+ (?:nodes|tasks)\b|:\d+/|\b(?:i/o|and/or|n/a|count/pods)(?![\w-])|\b(?:linux|windows)/(?:amd|arm)64\b"
+_QUALIFIED = rf"{_START}(?P<namespace>{_LABEL})/(?P<name>{_NAME})(?![\w=@-]|[.:/]\w)"
+_WORKLOAD = rf"{_START}[A-Z]\w*/(?P<workload>\S{{1,253}}) in (?P<home>{_LABEL})"
+IDIOMS = ("affinity/selector", "affinity/anti-affinity", "and/or", "i/o", "n/a", "count/pods", "requests/limits")
+_IDIOM = rf"(?:{'|'.join(IDIOMS)}|(?:linux|windows)/(?:amd|arm)64)(?![\w-])"
+_LOOK_ALIKES = (
+    r"\b\d+/\d+ (?:nodes|tasks)\b|:\d+/"
     r"""|\b(?:[iI]mage \\?"|Insufficient |nodeSelector |taint \{?)[\w./:@-]+|\bimage of \S+ from \S+ to \S+"""
 )
 _UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _FORMS = {
-    "look_alike": LOOK_ALIKES,
-    "of_workload": WORKLOAD,
-    "qualified": rf"(?P<noun>\b(?:[Pp]od|the disruption budget) )?{QUALIFIED}",
+    "look_alike": _LOOK_ALIKES,
+    "of_workload": _WORKLOAD,
+    "qualified": rf"(?P<noun>\b(?:[Pp]od|the disruption budget) )?(?!{_IDIOM}){_QUALIFIED}",
     "by_kubelet": rf"{_START}{_NAME}_(?P<of_pod>{_LABEL})\([\w-]+\)",
     "account": rf"\bsystem:serviceaccount:(?P<of_account>{_LABEL}):{_NAME}",
     "service": rf"(?<![\w.-])(?:{_LABEL}\.){{1,2}}(?P<of_service>{_LABEL})\.svc\b",
@@ -35,7 +37,9 @@ _FORMS = {
     # A long list is cut anywhere, also before the slash that would give a namespace away.
     "cut": rf"{_START}{_LABEL}/?(?=\.\.\.)",
 }
-_MENTION = re.compile("|".join(f"(?P<{form}>{pattern})" for form, pattern in _FORMS.items()))
+_ANY_FORM = "|".join(f"(?P<{form}>{pattern})" for form, pattern in _FORMS.items())
+# No form begins inside a word, and saying so first spares most of the work.
+_MENTION = re.compile(rf"(?:(?<![A-Za-z0-9])|(?=:))(?:{_ANY_FORM})")
 _HINT = re.compile(r'[/_]|\.\.\.|\.svc|serviceaccount:|namespace "|UID |[Pp]reempt|victim|-[0-9a-f]{4}-')
 _NAMESPACE_GROUPS = ("namespace", "home", "of_pod", "of_account", "of_service", "in_quotes")
 _A_POD = "a pod of another namespace"

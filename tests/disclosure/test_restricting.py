@@ -32,7 +32,9 @@ def foreign_names(case, own):
 @pytest.mark.parametrize("case", cases.ALL + cases.SCHEDULER, ids=str)
 def test_no_case_names_anything_of_another_namespace(case):
     foreign = {own: foreign_names(case, own) for own in {bundle.namespace for bundle in bundles_of(case)}}
+    namespaces = {each["namespace"] for each in mappings(raw_documents(case)) if "namespace" in each}
     for bundle in bundles_of(case):
+        assert namespaces_named(bundle) <= namespaces
         before, scope = as_json(bundle), only(bundle.namespace)
         shown = restricted(bundle, scope)
         assert as_json(bundle) == before
@@ -119,6 +121,7 @@ def test_gaps_of_hidden_namespaces_go():
     [
         "0/3 nodes are available: 1 Insufficient nvidia.com/gpu, 2 Insufficient acme/fpga.",
         "Raise the memory request of Deployment/x to 1Gi, or of Job/y in shop.",
+        "1 node(s) didn't match Pod's node affinity/selector, 1 node(s) didn't match pod affinity/anti-affinity.",
         "host port 80/TCP is held by shop/web-0",
         'Container image "lab/busybox" already present; image of main from lab/a to lab/b:2',
         "taint team/gpu=a:NoSchedule is not tolerated; dial tcp: i/o timeout; /var/lib/kubelet",
