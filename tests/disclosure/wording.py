@@ -1,0 +1,29 @@
+"""The words of the sentences that Inquest writes into a bundle, read from their source."""
+
+import ast
+import re
+from pathlib import Path
+
+import collector
+
+_SOURCES = (
+    "incidents/rules/*.py",
+    "incidents/episodes/*.py",
+    "incidents/evidence/notices.py",
+    *(f"incidents/{name}.py" for name in ("assembly", "gaps", "templates", "timeline")),
+    "placement/filters/*.py",
+    "placement/remedies/*.py",
+    *(f"placement/{name}.py" for name in ("accelerator", "changes", "findings", "honesty")),
+)
+
+
+def words_of_sentences():
+    words = set()
+    for path in (path for pattern in _SOURCES for path in Path(collector.__file__).parent.glob(pattern)):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = (node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
+        for text in texts:
+            if isinstance(text, str) and " " in text and not re.search(r"[\\|]", text):
+                words.update(re.findall(r"(?<![\w{])[A-Za-z]+(?:-[A-Za-z]+)*", text))
+    return {word.lower() for word in words}
