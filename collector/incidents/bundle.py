@@ -90,8 +90,8 @@ class Scheduling(msgspec.Struct, kw_only=True):
 
     def attach(self, rows: Mapping[str, list[NodeRow]]) -> None:
         """A sheet's rows travel apart from the bundles that share them, until one is to be read."""
-        self.nodes = rows[self.sheet.id] if self.sheet else []
-        self.first_nodes = rows[self.first_sheet.id] if self.first_sheet else []
+        self.nodes = rows.get(self.sheet.id, []) if self.sheet else []
+        self.first_nodes = rows.get(self.first_sheet.id, []) if self.first_sheet else []
 
 
 class ContainerUsage(msgspec.Struct):
@@ -234,6 +234,7 @@ class Headline(msgspec.Struct, kw_only=True):
     certainty: Certainty
     summary: str
     reasoning: list[str]
+    ruled_out: list[str] = []  # The steps of the reasoning that exclude another explanation.
     next_steps: list[str]
     namespace: str
     pod: PodRef | None
@@ -251,6 +252,9 @@ class Headline(msgspec.Struct, kw_only=True):
     withdrawn: bool = False
     pin: Pin | None = None
 
+    def headline(self) -> "Headline":
+        return Headline(**{name: getattr(self, name) for name in Headline.__struct_fields__})
+
 
 class Bundle(Headline, kw_only=True):
     """One incident with all that is known of it."""
@@ -263,9 +267,6 @@ class Bundle(Headline, kw_only=True):
     evidence: Evidence
     gaps: list[Gap]
     digests: dict[str, str] = {}
-
-    def headline(self) -> Headline:
-        return Headline(**{name: getattr(self, name) for name in Headline.__struct_fields__})
 
 
 class Export(msgspec.Struct):

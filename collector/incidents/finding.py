@@ -26,6 +26,7 @@ class Explanation:
     summary: str
     next_steps: list[str]
     reasoning: list[str] = field(default_factory=list)
+    ruled_out: list[str] = field(default_factory=list)
     scheduling: Scheduling | None = None
     eviction: Eviction | None = None
     oom: Oom | None = None

@@ -68,13 +68,13 @@ def explain(dossier: Dossier, kills: Kills, census: Census | None) -> Explanatio
             ["The shortage came between two samples of the node's pods, so they do not show who brought it."]
             * too_sudden
         ),
-        "This is not an eviction: the kernel killed a process, and the pod stayed on its node.",
     ]
+    ruled_out = ["This is not an eviction: the kernel killed a process, and the pod stayed on its node."]
     if cause is Cause.MEMORY_LIMIT:
         steps = _advice_at_limit(dossier, kills, oom.pattern, usage)
     else:
         steps = _advice_on_a_short_node(dossier, kills, census, culprits)
-    return Explanation(summary=_summary(dossier, kills, oom), reasoning=reasoning, next_steps=list(steps), oom=oom)
+    return Explanation(_summary(dossier, kills, oom), list(steps), reasoning, ruled_out, oom=oom)
 
 
 def _saw_it_coming(dossier: Dossier, census: Census, usage: Usage, thresholds: Thresholds) -> bool:

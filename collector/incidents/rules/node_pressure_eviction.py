@@ -138,7 +138,7 @@ def explain(dossier: Dossier, removal: Removal) -> Explanation:
         reasoning += forensics.describe_culprits(census, culprits, dossier.key)
         summary += _who(dossier, census, culprits)
         steps = list(_advice(dossier, census, culprits, victim))
-    return Explanation(f"{summary}.", steps, [*reasoning, shortage.ruled_out], eviction=eviction)
+    return Explanation(f"{summary}.", steps, reasoning, [shortage.ruled_out], eviction=eviction)
 
 
 def _find_signal(dossier: Dossier, removal: Removal, eviction: Eviction) -> Iterator[str]:
@@ -222,7 +222,7 @@ def _explain_refusal(dossier: Dossier, eviction: Eviction) -> Explanation:
     pressure = wording.listing(eviction.conditions) or "pressure"
     return Explanation(
         summary=f"Pod {dossier.qualified_name} never ran: {the_node(dossier)} refused it under {pressure}.",
-        reasoning=[
+        ruled_out=[
             "Its status says Evicted, but it was turned away on arrival, so it cannot have caused the pressure."
         ],
         next_steps=[

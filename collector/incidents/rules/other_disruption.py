@@ -24,7 +24,7 @@ _SECOND = timedelta(seconds=1)
 @dataclass(frozen=True)
 class Words:
     summary: str
-    meaning: str
+    ruled_out: str
     advice: tuple[str, ...]
 
 
@@ -112,7 +112,8 @@ def explain_removal(dossier: Dossier, removal: Removal) -> Explanation:
         "caller": _caller(removal),
         "taints": _no_execute_taints(dossier, removal),
     }
-    return Explanation(words.summary.format(**facts), [step.format(**facts) for step in words.advice], [words.meaning])
+    steps = [step.format(**facts) for step in words.advice]
+    return Explanation(words.summary.format(**facts), steps, ruled_out=[words.ruled_out])
 
 
 def was_restarted_on_purpose(dossier: Dossier, container: str, kill: Termination) -> bool:
@@ -164,6 +165,7 @@ def explain_kill(dossier: Dossier, container: str | None, verdict: Verdict, occu
         return Explanation(
             summary=f"{killed} after failing its liveness or startup probe; the exit code 137 is no OOM.",
             reasoning=["It did not stop on SIGTERM within its grace period, so the kubelet sent SIGKILL."],
+            ruled_out=["Neither the runtime, the kernel nor the samples point to an OOM."],
             next_steps=[
                 "Find out why the probe failed; if the container was only slow, give the probe more time.",
                 "Have the process exit on SIGTERM.",
@@ -171,7 +173,7 @@ def explain_kill(dossier: Dossier, container: str | None, verdict: Verdict, occu
         )
     return Explanation(
         summary=f"{killed} by a SIGKILL (exit code 137) that nothing explains.",
-        reasoning=["Neither the runtime, the kernel nor the samples point to an OOM, so none is claimed."],
+        ruled_out=["Neither the runtime, the kernel nor the samples point to an OOM, so none is claimed."],
         next_steps=[
             f"Search the kernel log of {the_node(dossier)} for an OOM kill that the runtime missed.",
             "Check for a supervisor, script or security agent that sends SIGKILL. Do not raise a limit on this alone.",

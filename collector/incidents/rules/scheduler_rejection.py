@@ -81,7 +81,7 @@ def explain_wait(
             "Before it was bound, "
             f"{'; '.join(changes) or 'nothing had changed on that node, so the change was elsewhere'}."
         )
-    reasoning.append("The pod was not running, so this is neither an eviction nor an OOM kill.")
+    ruled_out = ["The pod was not running, so this is neither an eviction nor an OOM kill."]
 
     if waited is None:
         state = "cannot be scheduled"
@@ -91,7 +91,8 @@ def explain_wait(
     else:
         state = f"waited {wording.duration(waited)} and was deleted without being scheduled"
     summary = f"Pod {dossier.qualified_name} {state}: {why}."
-    return Verdict(cause, Certainty.REPORTED, reasoning), Explanation(summary, steps, scheduling=scheduling)
+    explanation = Explanation(summary, steps, ruled_out=ruled_out, scheduling=scheduling)
+    return Verdict(cause, Certainty.REPORTED, reasoning), explanation
 
 
 def _add_sheets(dossier: Dossier, scheduling: Scheduling) -> None:
@@ -115,7 +116,7 @@ def explain_preemption(dossier: Dossier, removal: Removal) -> Explanation:
     return Explanation(
         summary=f"The scheduler preempted pod {dossier.qualified_name}{priority} on {the_node(dossier)} "
         f"to make room for {beneficiary}.",
-        reasoning=["Preemption goes by priority and requests, not by usage: the pod did nothing wrong."],
+        ruled_out=["Preemption goes by priority and requests, not by usage: the pod did nothing wrong."],
         next_steps=[
             f"If {the_template(dossier)} must not give way, raise its PriorityClass, or add capacity for both.",
             "If the other pod can wait, set preemptionPolicy: Never on its PriorityClass.",
