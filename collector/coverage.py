@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from collector.errors import InquestError
 from collector.observations import Cursor, Gap
 
 Period = tuple[datetime, datetime]
@@ -50,6 +51,14 @@ class Coverage(msgspec.Struct, kw_only=True):
     nodes: list[Sight]
 
 
+def window_of(since: datetime | None, until: datetime | None, now: datetime) -> Period:
+    """Nothing is known of the future, and a period with no start is one day long."""
+    end = min(until or now, now)
+    if since and since >= now:
+        raise InquestError("since must be in the past; give an age such as 24h")
+    return since or end - timedelta(days=1), end
+
+
 def measure(
     cluster: str,
     window: Period,
@@ -59,8 +68,10 @@ def measure(
     gaps: Sequence[Gap],
     incidents: Mapping[str | None, int],
 ) -> Coverage:
-    scopes = dict(_watched(cursors, window[1]))
-    watched = [*scopes.values(), *((span.start, span.end) for span in spans if span.node is None)]
+    watched = [
+        *dict(_watched(cursors, window[1])).values(),
+        *((span.start, span.end) for span in spans if span.node is None),
+    ]
     blinding = [gap for gap in gaps if gap.node is None and gap.source in BLINDING]
     seen = subtract(watched, [_period(gap, window) for gap in blinding])
     watch = _sight(cluster, window, seen, blinding, sum(incidents.values()), "Inquest was not running.")
@@ -78,9 +89,17 @@ def measure(
         periods = subtract(sampled[name], [_period(gap, window) for gap in refusals[name]])
         why = "It was not sampled: Inquest or its sampling was off, or the node did not exist."
         nodes.append(_sight(name, window, periods, refusals[name], incidents.get(name, 0), why))
-    current = [scope for scope, (_, end) in scopes.items() if end >= window[0]]
-    namespaces = sorted(current) if current and "" not in current else None
+    namespaces = watched_namespaces(cursors, window)
     return Coverage(cluster=cluster, since=window[0], until=window[1], namespaces=namespaces, watch=watch, nodes=nodes)
+
+
+def is_current(cursors: Mapping[str, Cursor], now: datetime) -> bool:
+    return any(end >= now for _, (_, end) in _watched(cursors, now))
+
+
+def watched_namespaces(cursors: Mapping[str, Cursor], window: Period) -> list[str] | None:
+    current = [scope for scope, (_, end) in _watched(cursors, window[1]) if end >= window[0]]
+    return sorted(current) if current and "" not in current else None
 
 
 def subtract(periods: Iterable[Period], holes: Iterable[Period]) -> list[Period]:

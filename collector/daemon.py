@@ -14,11 +14,9 @@ from collector.pipeline import Pipeline
 from collector.sources.live import Access, connect
 from collector.stopping import run_until
 from collector.store.patient import PatientWriter
-from collector.store.reader import Reader
 from collector.store.schema import open_for_writing
 from collector.store.writer import Writer
-from collector.web.app import create_app
-from collector.web.server import Listener
+from collector.web.serving import Server
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +31,7 @@ async def run(
     *,
     database: str,
     cluster: str | None,
-    listener: Listener,
+    server: Server,
     backfill: Backfill | None,
     stop: asyncio.Event,
 ) -> None:
@@ -51,10 +49,10 @@ async def run(
         cursors, collection = checkpoint.cursors, Collection(pipeline, writer, health)
         del checkpoint
 
-        async with listener.serving(create_app(Reader(store), health)):
+        async with server.serving(store, health, kubeconfig=access.kubeconfig, context=access.context, cluster=cluster):
             scope = ", ".join(access.namespaces) or "all namespaces"
             log.info("watching %s of cluster %s at %s", scope, cluster, live.server)
-            log.info("storing in %s and serving %s", store.name, listener.url)
+            log.info("storing in %s and serving %s", store.name, server.url)
             storing = asyncio.create_task(collection.run())
             try:
                 sources = [

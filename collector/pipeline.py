@@ -46,6 +46,7 @@ class Pipeline:
         self._gaps: dict[object, Gap] = {}
         self._samples: deque[Sample] = deque()
         self._unstored_since: datetime | None = None
+        self._nodes = 0
         self._sampling: dict[str, Span] = {}
         self._spans: dict[tuple[str | None, datetime], Span] = {}
 
@@ -94,9 +95,15 @@ class Pipeline:
             list(self._spans.values()),
             cursors,
             known_until,
+            self._news_of_nodes() if cursors else None,
         )
         self._gaps, self._samples, self._spans, self._unstored_since = {}, deque(), {}, None
         await self._commit(batch)
+
+    def _news_of_nodes(self) -> int | None:
+        nodes = self.investigator.picture.nodes.values()
+        before, self._nodes = self._nodes, sum(bool(each.states) and each.gone_at is None for each in nodes)
+        return self._nodes if self._nodes != before else None
 
     async def _changed(self) -> list[str]:
         """The dossiers to settle, recalled and related: first those with news, then those that it affects."""

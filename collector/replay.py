@@ -9,12 +9,13 @@ from collector.incidents.redaction import Redactor
 from collector.observations import Observation, Sampled
 from collector.pipeline import Pipeline, Supplier
 from collector.placement.findings import NodeRow
-from collector.store.records import Batch, Ledger
+from collector.store.records import Batch, ImportLedger
 
 # Over five hours at the shortest interval. Within this span the order of the input makes no difference.
 _POINTS_PER_SERIES = 2000
 # A failure's curve is copied to its dossier well before the series can lose it.
 _SAMPLES_BETWEEN_FLUSHES = _POINTS_PER_SERIES // 2
+_BUNDLES_PER_BATCH = 100
 
 
 class NoStore:
@@ -31,6 +32,13 @@ class NoStore:
         for outcome in batch.outcomes:
             self.add(outcome)
 
+    async def adopt(self, bundles: list[Bundle]) -> list[Bundle]:
+        news = [
+            each for each in bundles if each.id not in self._latest or each.revision > self._latest[each.id].revision
+        ]
+        self._latest |= {each.id: each for each in news}
+        return news
+
     def add(self, outcome: Outcome) -> None:
         self._latest |= {bundle.id: bundle for bundle in outcome.revisions}
         self._sheets |= outcome.sheets
@@ -39,13 +47,14 @@ class NoStore:
         """Newest first."""
         bundles = [bundle for bundle in self._latest.values() if not bundle.withdrawn]
         for scheduling in filter(None, (bundle.scheduling for bundle in bundles)):
-            scheduling.attach(self._sheets)
+            if not scheduling.nodes:
+                scheduling.attach(self._sheets)
         return sorted(bundles, key=lambda bundle: (bundle.first_seen, bundle.id), reverse=True)
 
 
 async def replay(
-    observations: Iterable[Observation],
-    ledger: Ledger,
+    observations: Iterable[Observation | Bundle],
+    ledger: ImportLedger,
     *,
     cluster: str,
     redactor: Redactor,
@@ -56,11 +65,23 @@ async def replay(
     """`unfinished` is what earlier imports left open, which this one may bring to an end."""
     investigator = Investigator(cluster, redactor, points_per_series=_POINTS_PER_SERIES)
     pipeline = Pipeline(investigator, ledger, [on_stored, *([backfill.consider] if backfill else [])])
-    samples = 0
+    samples, exported = 0, list[Bundle]()
+
+    async def adopt() -> None:
+        for bundle in await ledger.adopt(exported) if exported else ():
+            on_stored(bundle)
+        exported.clear()
+
     for observation in observations:
+        if isinstance(observation, Bundle):
+            exported.append(observation)
+            if len(exported) == _BUNDLES_PER_BATCH:
+                await adopt()
+            continue
         pipeline.observe(observation)
         if isinstance(observation, Sampled) and (samples := samples + 1) % _SAMPLES_BETWEEN_FLUSHES == 0:
             await pipeline.flush(known_until=investigator.now)
+    await adopt()
     for dossier in filter(investigator.has_news_of, unfinished):
         investigator.recall(dossier)
     investigator.review()
@@ -71,7 +92,7 @@ async def replay(
 
 
 async def analyze(
-    observations: Iterable[Observation], *, cluster: str, redactor: Redactor, backfill: Supplier | None = None
+    observations: Iterable[Observation | Bundle], *, cluster: str, redactor: Redactor, backfill: Supplier | None = None
 ) -> list[Bundle]:
     """The incidents that stand at the end, newest first."""
     ledger = NoStore()

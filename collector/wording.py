@@ -1,10 +1,18 @@
 """Numbers, times and lists as they stand in a sentence."""
 
 import math
+import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 _BINARY_UNITS = ("Ki", "Mi", "Gi", "Ti", "Pi")
+# Control characters, those that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(value: object) -> str:
+    """Text from a cluster may hold escape sequences, which must stay text."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
 
 
 def size(count: int) -> str:

@@ -15,11 +15,14 @@ _INTERRUPTED = 130
 # A command's module is loaded only when it runs, since the Kubernetes client alone takes half a second.
 _COMMANDS = {
     "run": ("run", "Watch a cluster, and store and serve its incidents."),
+    "serve": ("serve", "Serve stored incidents or files, with no collector."),
     "demo": ("demo", "Replay real failures, with no cluster."),
     "analyze": ("analyze", "Investigate dumps or recordings, and print the incidents."),
     "import": ("import_", "Investigate dumps or recordings, and store the incidents."),
     "list": ("list_", "List stored incidents."),
+    "watch": ("watch", "Print incidents as they come."),
     "show": ("show", "Show one incident."),
+    "pin": ("pin", "Keep an incident past retention."),
     "export": ("export", "Write whole bundles as JSON or YAML."),
     "explain": ("explain", "Say why a pod is not running, node by node."),
     "fit": ("fit", "Say how many replicas of a manifest would fit."),

@@ -5,8 +5,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-import click
-
 from collector.cli import options, reading, terminal
 from collector.observations import Observation
 from collector.sources import files
@@ -18,7 +16,7 @@ flags = options.all_of(
         "paths",
         metavar="DUMP-OR-RECORDING",
         multiple=True,
-        type=click.Path(path_type=Path, readable=False),
+        type=options.FILE,
         help="Look at the cluster in these files, not at the live one.",
     ),
     options.option("-n", "--namespace", metavar="NAME", help="For what names none.  [default: the context's]"),

@@ -8,12 +8,13 @@ from datetime import datetime, timedelta
 import click
 
 from collector import wording
-from collector.cli import forensics, sheets, terminal
-from collector.cli.listing import describe_gap
+from collector.cli import terminal
 from collector.incidents.bundle import Bundle, Headline, Signal
 from collector.incidents.causes import Certainty
 from collector.incidents.story import Story
-from collector.placement import units
+from collector.reports import figures, forensics, sheets
+from collector.reports.names import describe_gap
+from collector.reports.table import Table
 from collector.signals import names
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -34,15 +35,13 @@ def render(bundle: Bundle, related: Iterable[Headline]) -> Iterator[str]:
     parts = {
         "Next steps": bullets(bundle.next_steps),
         "Reasoning": bullets(bundle.reasoning),
-        "Numbers": indented(terminal.table([(name, value) for name, value in _numbers(bundle) if value is not None])),
-        "Nodes, when it was last rejected": indented(
-            sheets.table(bundle.scheduling.nodes if bundle.scheduling else ())
-        ),
-        "The kubelet's order": indented(forensics.ranking(bundle)),
-        "Kills": indented(forensics.kills(bundle)),
-        "Chain": indented(forensics.chain(bundle, story)),
-        "Episode": indented(forensics.episode(story)),
-        "Recovery": indented(forensics.recovery(story)),
+        "Numbers": table(figures.numbers(bundle)),
+        "Nodes, when it was last rejected": table(sheets.table(bundle.scheduling.nodes if bundle.scheduling else ())),
+        "The kubelet's order": table(forensics.ranking(bundle)),
+        "Kills": table(figures.kills(bundle)),
+        "Chain": _chain(bundle, story),
+        "Episode": indented(_episode(story)),
+        "Recovery": table(forensics.recovery(story)),
         "Signals": _signals(bundle),
         "Timeline (UTC)": _timeline(bundle),
         "Last log lines": _log(bundle),
@@ -55,6 +54,12 @@ def sections(parts: Mapping[str, Iterable[str]]) -> Iterator[str]:
     for title, section in parts.items():
         if lines := list(section):
             yield from ("", click.style(title, bold=True), *lines)
+
+
+def table(content: Table) -> Iterator[str]:
+    if content:
+        heading = [[cell.upper() for cell in content.heading]] if content.heading else []
+        yield from indented([*terminal.table([*heading, *content.rows]), *filter(None, [content.note])])
 
 
 def sparkline(signal: Signal, start: datetime, end: datetime) -> str:
@@ -84,30 +89,28 @@ def _facts(bundle: Bundle) -> Iterator[tuple[str, object]]:
     if bundle.occurrences > 1:
         yield "Last seen", f"{wording.timestamp(bundle.last_seen)} ({bundle.occurrences:,} occurrences)"
     yield "Resolved", wording.timestamp(bundle.resolved_at) if bundle.resolved_at else "not yet"
+    yield "Pinned", bundle.pin and " ".join(filter(None, (wording.timestamp(bundle.pin.at), bundle.pin.note)))
 
 
-def _numbers(bundle: Bundle) -> Iterator[tuple[str, object]]:
-    if oom := bundle.oom:
-        sizes = {"Limit": oom.limit, "Request": oom.request, "Last usage": oom.last_usage, "Peak usage": oom.peak_usage}
-        yield from ((name, wording.size(value)) for name, value in sizes.items() if value is not None)
-        if oom.growth_bytes_per_second:
-            yield "Growth", f"{wording.size(oom.growth_bytes_per_second)} a second"
-        yield "Pattern", oom.pattern
-        helps = "would only delay it, if this is a leak" if oom.pattern == "leak" else "would help"
-        yield "A higher limit", {True: helps, False: "would not help", None: None}[oom.higher_limit_helps]
-    if eviction := bundle.eviction:
-        yield "Signal", eviction.signal
-        unit = "count" if eviction.resource in ("inodes", "pids") else "bytes"
-        figures = {"Threshold": eviction.threshold, "Available": eviction.available}
-        yield from ((name, wording.amount(value, unit)) for name, value in figures.items() if value is not None)
-    if scheduling := bundle.scheduling:
-        yield "Preemptor", scheduling.preemptor
-        yield "Requests", units.show_all(scheduling.requests or {}) or None
-        for reason in scheduling.reasons:
-            if reason.nodes is not None:
-                total = "" if scheduling.nodes_total is None else f" of {scheduling.nodes_total:,}"
-                yield f"{reason.nodes:,}{total} nodes", reason.reason
-        yield "Preemption", scheduling.preemption
+def _chain(bundle: Bundle, story: Story) -> Iterator[str]:
+    links, note = forensics.chain(bundle, story)
+    rows = [
+        (
+            f"{'  ' * (depth - 1)}{'└ ' if depth else ''}{each.pod}",
+            each.cause,
+            f"{each.first_seen:%H:%M:%S}",
+            each.id,
+            "<- this one" if each.id == bundle.id else "",
+        )
+        for depth, each in links
+    ]
+    return table(Table(rows=rows, note=note))
+
+
+def _episode(story: Story) -> Iterator[str]:
+    yield from map(terminal.text, forensics.episode(story))
+    if episode := forensics.shared_episode(story):
+        yield f"inquest list --episode {terminal.text(episode)}"
 
 
 def _signals(bundle: Bundle) -> Iterator[str]:
@@ -117,25 +120,12 @@ def _signals(bundle: Bundle) -> Iterator[str]:
     start, end = min(times), max(times)
     span = f"{start:%H:%M:%S}".ljust(_SPARKLINE_WIDTH - 8) + f"{end:%H:%M:%S}"
     rows: list[Sequence[object]] = [("", span, "LOWEST", "HIGHEST", "THRESHOLD")]
-    for signal in _distinct(bundle.signals):
-        values = [value for _, value in signal.points]
-        figures = (min(values), max(values), signal.threshold)
-        amounts = (None if each is None else wording.amount(each, signal.unit) for each in figures)
-        source = "" if signal.source == "kubelet" else f" ({signal.source})"
-        rows.append((signal.name + source, sparkline(signal, start, end), *amounts))
+    for signal in figures.distinct(bundle.signals):
+        rows.append((figures.signal_name(signal), sparkline(signal, start, end), *figures.extremes(signal)))
     if start <= bundle.last_seen <= end and start < end:
         column = min(int((bundle.last_seen - start) / (end - start) * _SPARKLINE_WIDTH), _SPARKLINE_WIDTH - 1)
         rows.append(("the failure", " " * column + "^", "", "", ""))
     yield from indented(terminal.table(rows))
-
-
-def _distinct(signals: list[Signal]) -> Iterator[Signal]:
-    """Most nodes have one filesystem under three names."""
-    last = {signal.name: signal.points[-1][1] for signal in signals}
-    for signal in signals:
-        filesystem, _, measure = signal.name.partition(".")
-        if filesystem not in ("imagefs", "containerfs") or last[signal.name] != last.get(f"nodefs.{measure}"):
-            yield signal
 
 
 def _timeline(bundle: Bundle) -> Iterator[str]:

@@ -7,26 +7,19 @@ import click
 from collector import wording
 from collector.cli import terminal
 from collector.coverage import BLINDING
-from collector.incidents.bundle import Headline
+from collector.incidents.likeness import Row, family_of
 from collector.observations import Gap
+from collector.reports.names import describe_gap
 
 _GAPS_SHOWN = 5
 
 
-def print_table(incidents: Sequence[Headline], *, wide: bool) -> None:
-    several_clusters = len({each.cluster for each in incidents}) > 1
+def print_table(incidents: Sequence[Row], *, wide: bool) -> None:
+    several_clusters = len({each.incident.cluster for each in incidents}) > 1
     rows = [_columns(each, wide=wide, with_cluster=several_clusters) for each in incidents]
     heading, *lines = terminal.table([list(rows[0]), *(list(row.values()) for row in rows)])
     click.secho(heading, bold=True)
     click.echo("\n".join(lines))
-
-
-def describe_gap(gap: Gap) -> str:
-    what = " ".join(
-        filter(None, (gap.source, gap.node and f"of node {gap.node}", gap.namespace and f"in {gap.namespace}"))
-    )
-    length = f"for {wording.duration(gap.end - gap.start)}" if gap.end else "and not yet over"
-    return terminal.text(f"{what}, from {wording.timestamp(gap.start)} {length}: {gap.reason}")
 
 
 def print_gaps(gaps: Sequence[Gap]) -> None:
@@ -35,22 +28,24 @@ def print_gaps(gaps: Sequence[Gap]) -> None:
     if blind:
         click.secho("\nGaps, in which incidents may have been missed:", bold=True)
     for gap in blind[:_GAPS_SHOWN]:
-        click.echo(f"  {describe_gap(gap)}")
+        click.echo(f"  {terminal.text(describe_gap(gap))}")
     if len(blind) > _GAPS_SHOWN:
         click.echo(f"  and {len(blind) - _GAPS_SHOWN:,} earlier")
 
 
-def _columns(incident: Headline, *, wide: bool, with_cluster: bool) -> dict[str, object]:
+def _columns(row: Row, *, wide: bool, with_cluster: bool) -> dict[str, object]:
+    """A storm's row is that of its newest incident, under their common name and with their number."""
+    incident, is_storm = row.incident, row.count > 1
     columns: dict[str, object] = {"ID": incident.id, "FIRST SEEN": wording.timestamp(incident.first_seen)}
     if with_cluster:
         columns["CLUSTER"] = incident.cluster
     columns |= {
         "NAMESPACE": incident.namespace,
-        "POD": incident.pod.name if incident.pod else incident.workload,
+        "POD": family_of(incident) if is_storm else incident.pod.name if incident.pod else incident.workload,
         "CATEGORY": incident.category,
         "CAUSE": incident.cause,
-        "COUNT": incident.occurrences,
-        "STATE": "resolved" if incident.resolved_at else "open",
+        "COUNT": f"{row.count:,} alike" if is_storm else incident.occurrences,
+        "STATE": "withdrawn" if incident.withdrawn else "resolved" if incident.resolved_at else "open",
     }
     if wide:
         columns |= {

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from collector import config as configuration
-from collector.incidents.causes import Category
-from collector.store.filters import storable
+from collector.errors import InquestError
+from collector.store.filters import PARAMETERS, Parameter, storable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_CLUSTER = "default"
+FILE = click.Path(path_type=Path, readable=False)
+_SHORT = {"namespace": ["-n"], "selector": ["-l"]}
 _NAMESPACE = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
 
 
@@ -32,8 +35,31 @@ def all_of(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-def _default_database() -> str:
-    return str(Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "inquest" / "inquest.db")
+def is_typed(name: str) -> bool:
+    """Whether a flag is on the command line, where it outranks a variable."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "inquest"
+
+
+def _token(context: click.Context, parameter: click.Parameter, path: Path | None) -> str | None:
+    """It is never a flag's own value, which any user of the machine could read."""
+    try:
+        text = path.read_text("utf-8-sig", "replace").strip() if path else os.environ.get("INQUEST_TOKEN", "").strip()
+    except OSError as error:
+        raise InquestError(f"cannot read {path}: {error.strerror}; check --token-file") from None
+    if (path or text) and not re.fullmatch(r"[!-~]+", text):
+        raise InquestError(f"{path or 'INQUEST_TOKEN'} holds no token; give one word of printable ASCII")
+    return text or None
+
+
+def _filter(parameter: Parameter) -> Callable[[F], F]:
+    names = (*_SHORT.get(parameter.name, ()), f"--{parameter.name}", parameter.name)
+    if parameter.is_switch:
+        return option(*names, is_flag=True, help=parameter.help)
+    return option(*names, metavar=parameter.metavar, multiple=parameter.repeats, help=parameter.help)
 
 
 def _namespaces(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -53,6 +79,11 @@ def output(*formats: str) -> Callable[[F], F]:
     )
 
 
+def token(explanation: str) -> Callable[[F], F]:
+    help_text = f"{explanation}  [default: $INQUEST_TOKEN]"
+    return option("--token-file", "token", metavar="FILE", type=FILE, callback=_token, help=help_text)
+
+
 def cluster(default: str | None, explanation: str) -> Callable[[F], F]:
     return option(
         "--cluster", metavar="NAME", default=default, show_default=True, callback=_cluster_name, help=explanation
@@ -63,25 +94,20 @@ database = all_of(
     option(
         "--database",
         metavar="URL-or-PATH",
-        default=_default_database,
+        default=lambda: str(data_folder() / "inquest.db"),
         help="A SQLite file or a postgresql:// URL.  [default: ~/.local/share/inquest/inquest.db]",
     )
 )
 config = all_of(
     option(
         "--config",
-        type=click.Path(path_type=Path, readable=False),
+        type=FILE,
         metavar="FILE",
         callback=lambda _context, _parameter, path: configuration.load(path),
         help="The configuration file.",
     )
 )
-listen = all_of(
-    option("--listen", metavar="HOST:PORT", default="127.0.0.1:8080", show_default=True, help="Where to serve HTTP.")
-)
-paths = all_of(
-    click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-)
+paths = all_of(click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=FILE))
 kubeconfig = all_of(
     option("--kubeconfig", metavar="FILE", help="As for kubectl. In a pod with none, its service account is used."),
     option("--context", metavar="NAME", help="The kubeconfig's context."),
@@ -108,17 +134,7 @@ access = all_of(
     option("--logs/--no-logs", default=True, help="Fetch the last lines of a killed container's log.  [default: on]"),
 )
 filters = all_of(
-    option("--since", metavar="WHEN", help="An age (2h), a date or a time. Incidents that overlap the period match."),
-    option("--until", metavar="WHEN", help="Likewise. A date means the end of that day, in UTC."),
-    option("-n", "--namespace", metavar="NAME", multiple=True, help="This and those below may be repeated."),
+    # Commands take ids as arguments.
+    *(_filter(each) for each in PARAMETERS if each.name != "id"),
     click.option("-A", "--all-namespaces", is_flag=True, expose_value=False, hidden=True),
-    option(
-        "--workload", metavar="[KIND/]NAME", multiple=True, help="The pod's top owner, such as deployment/checkout."
-    ),
-    option("--pod", metavar="NAME", multiple=True),
-    option("--node", metavar="NAME", multiple=True),
-    option("--category", metavar="NAME", multiple=True, help=", ".join(Category) + "."),
-    option("--cause", metavar="NAME", multiple=True, help="Such as memory_limit or unschedulable."),
-    option("--episode", metavar="ID", multiple=True, help="All that one node's pressure, drain or loss took."),
-    option("--cluster", metavar="NAME", multiple=True),
 )

@@ -6,20 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
 from collector.cli import options
 from collector.config import Config
 
 if TYPE_CHECKING:
     from collector.backfill import Backfill
 
-_FILE = click.Path(path_type=Path, readable=False)
 
 flags = options.all_of(
     options.option("--prometheus", metavar="URL", help="Fill series from here where kubelets were not sampled."),
-    options.option("--prometheus-token-file", metavar="FILE", type=_FILE, help="A bearer token for it."),
-    options.option("--prometheus-ca-file", metavar="FILE", type=_FILE, help="The CA that signed its certificate."),
+    options.option("--prometheus-token-file", metavar="FILE", type=options.FILE, help="A bearer token for it."),
+    options.option(
+        "--prometheus-ca-file", metavar="FILE", type=options.FILE, help="The CA that signed its certificate."
+    ),
 )
 
 

@@ -14,6 +14,10 @@ def read(paths: Sequence[Path]) -> Iterator[Observation]:
     return _with_progress(files.find(paths))
 
 
+def contents(paths: Sequence[Path]) -> Iterator[Observation]:
+    return read(paths)
+
+
 def _with_progress(inputs: list[files.Input]) -> Iterator[Observation]:
     sizes = [each.size for each in inputs]
     total = None if None in sizes else sum(filter(None, sizes))

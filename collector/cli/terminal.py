@@ -1,22 +1,22 @@
 """Writing to a terminal. Text from a cluster may hold escape sequences, and must stay text."""
 
 import logging
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 
 import click
 
-# Control characters, those that reorder text, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from collector import wording
+
 _QUIET_SECONDS = 2
 _LOGGED_PROGRESS_SECONDS = 10
 
 
 def text(value: object) -> str:
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
+    return wording.timestamp(value) if isinstance(value, datetime) else wording.visible(value)
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ _MIGRATION_LOCK = 0x1C0E57
 class Database:
     def __init__(self, location: str) -> None:
         """`location` is a path, or a sqlite:// or postgresql:// URL."""
-        url = _url(location)
+        url, self._location = _url(location), location
         self.path = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         if self.path:
             self.name = str(self.path)
@@ -48,11 +48,27 @@ class Database:
         async with self._connection(begin="BEGIN IMMEDIATE" if writing else "BEGIN") as connection, connection.begin():
             yield connection
 
-    async def upsert(self, connection: AsyncConnection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
-        if rows:
-            insert = sqlite.insert(table) if self.path else postgresql.insert(table)
-            others = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
-            await connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
+    async def upsert(
+        self, connection: AsyncConnection, table: Table, rows: Sequence[dict[str, Any]], *, adding: str | None = None
+    ) -> None:
+        """A row that is there takes the values given, or only has the column `adding` raised by its value."""
+        if not rows:
+            return
+        insert = sqlite.insert(table) if self.path else postgresql.insert(table)
+        values: dict[str, Any] = {name: insert.excluded[name] for name in rows[0] if not table.c[name].primary_key}
+        if adding:
+            values = {adding: table.c[adding] + values[adding]}
+        keys = table.primary_key
+        statement = (
+            insert.on_conflict_do_update(index_elements=keys, set_=values)
+            if values
+            else insert.on_conflict_do_nothing(index_elements=keys)
+        )
+        await connection.execute(statement, rows)
+
+    def twin(self) -> "aclosing[Database]":
+        """The same database, through connections of its own."""
+        return aclosing(Database(self._location))
 
     def create_file(self) -> None:
         """Evidence is for its owner's eyes, and SQLite gives its journals the mode of the file."""

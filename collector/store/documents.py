@@ -35,7 +35,8 @@ async def load(connection: AsyncConnection, stored: Iterable[bytes], kind: type[
 
 
 async def attach_sheets(connection: AsyncConnection, bundles: Iterable[Bundle]) -> None:
-    waits = [bundle.scheduling for bundle in bundles if bundle.scheduling and bundle.scheduling.sheet]
+    """A bundle that came from an export has its own rows, since a file must not replace those that others share."""
+    waits = [each for bundle in bundles if (each := bundle.scheduling) and each.sheet and not each.nodes]
     if waits:
         wanted = tables.sheets.c.id.in_({key for each in waits for key in each.sheet_ids})
         stored = (await connection.execute(select(tables.sheets).where(wanted))).all()

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from enum import StrEnum
@@ -10,14 +10,19 @@ from typing import TypeVar
 
 from collector.errors import InquestError
 from collector.incidents.causes import Category, Cause
+from collector.incidents.likeness import State
 from collector.kube.kinds import canonical_kind
 from collector.kube.meta import moment
+from collector.kube.selector_syntax import format_selector, parse_selector
+from collector.kube.selectors import Requirement
 
 E = TypeVar("E", bound=StrEnum)
 
+MAX_VALUES, MAX_TERMS = 200, 20
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([smhdw])")
 _LONGEST = timedelta(days=365 * 100)
+_WORD = re.compile(r'"([^"]+)"|(\S+)')
 
 
 class BadFilter(InquestError):
@@ -25,8 +30,43 @@ class BadFilter(InquestError):
 
 
 @dataclass(frozen=True)
+class Parameter:
+    """One filter, as a flag and as a query parameter."""
+
+    name: str
+    metavar: str
+    help: str
+    repeats: bool = True
+    choices: type[StrEnum] | None = None
+
+    @property
+    def is_switch(self) -> bool:
+        return not self.metavar
+
+
+PARAMETERS = (
+    Parameter("since", "WHEN", "An age (2h), a date or a time. Incidents that overlap the period match.", False),
+    Parameter("until", "WHEN", "An age, a date or a time. A date means the end of that day, in UTC.", False),
+    Parameter("cluster", "NAME", "The name that incidents are filed under."),
+    Parameter("namespace", "NAME", "The pod's namespace."),
+    Parameter("workload", "[KIND/]NAME", "The pod's top owner, such as deployment/checkout."),
+    Parameter("pod", "NAME", "The pod's name."),
+    Parameter("node", "NAME", "The node that the pod was on."),
+    Parameter("selector", "SELECTOR", "On the pod's labels, as for kubectl: app=web,tier in (a,b),!canary."),
+    Parameter("category", "NAME", ", ".join(Category) + ".", choices=Category),
+    Parameter("cause", "NAME", "Such as memory_limit or unschedulable.", choices=Cause),
+    Parameter("state", "NAME", "open, resolved, brief (a wait that ended within 2m) or withdrawn.", choices=State),
+    Parameter("text", "WORDS", 'Words or "a phrase", all to be found in the names, summary or message.', False),
+    Parameter("episode", "ID", "All that one node's pressure, drain or loss took."),
+    Parameter("id", "ID", "An incident's id, or the start of it."),
+    Parameter("pinned", "", "Only the incidents that are pinned.", False),
+)
+
+
+@dataclass(frozen=True)
 class Filter:
-    """An incident matches if it overlaps the time, and has any one of the values of each other field."""
+    """An incident matches if it overlaps the time, meets the selector, holds all the words, and has any one of the
+    values of each other field."""
 
     since: datetime | None = None
     until: datetime | None = None
@@ -35,9 +75,20 @@ class Filter:
     workloads: tuple[tuple[str | None, str], ...] = ()  # The kind in lower case, if given, and the name.
     pods: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
+    selector: tuple[Requirement, ...] = ()
     categories: tuple[Category, ...] = ()
     causes: tuple[Cause, ...] = ()
+    states: tuple[State, ...] = ()  # With none, all but the withdrawn.
+    words: tuple[str, ...] = ()
     episodes: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+    pinned: bool = False
+    without_brief: bool = False  # No parameter: it is how a page leaves out what it has folded away.
+
+    @property
+    def folds_brief_waits(self) -> bool:
+        """Not where they are what is asked for."""
+        return not (State.BRIEF in self.states or self.pods or self.ids or self.pinned)
 
     @classmethod
     def parse(
@@ -51,9 +102,14 @@ class Filter:
         workload: Iterable[str] = (),
         pod: Iterable[str] = (),
         node: Iterable[str] = (),
+        selector: Iterable[str] = (),
         category: Iterable[str] = (),
         cause: Iterable[str] = (),
+        state: Iterable[str] = (),
+        text: str | None = None,
         episode: Iterable[str] = (),
+        id: Iterable[str] = (),  # noqa: A002
+        pinned: str | bool | None = None,
     ) -> "Filter":
         start = _time("since", since, now, time.min) if since else None
         end = _time("until", until, now, time.max) if until else None
@@ -62,15 +118,41 @@ class Filter:
         return cls(
             since=start,
             until=end,
-            clusters=_values(cluster),
-            namespaces=_values(namespace),
-            workloads=tuple(map(_workload, _values(workload))),
-            pods=_values(pod),
-            nodes=_values(node),
+            clusters=_values("cluster", cluster),
+            namespaces=_values("namespace", namespace),
+            workloads=tuple(map(_workload, _values("workload", workload))),
+            pods=_values("pod", pod),
+            nodes=_values("node", node),
+            selector=_selector(selector),
             categories=_members("category", Category, category),
             causes=_members("cause", Cause, cause),
-            episodes=_values(episode),
+            states=_members("state", State, state),
+            words=_words(text or ""),
+            episodes=_values("episode", episode),
+            ids=_values("id", id),
+            pinned=parse_boolean("pinned", pinned),
         )
+
+    def query(self) -> list[tuple[str, str]]:
+        """The parameters that `parse` makes this filter of."""
+        values: dict[str, Iterable[object]] = {
+            "since": [self.since and self.since.isoformat()],
+            "until": [self.until and self.until.isoformat()],
+            "cluster": self.clusters,
+            "namespace": self.namespaces,
+            "workload": (f"{kind}/{name}" if kind else name for kind, name in self.workloads),
+            "pod": self.pods,
+            "node": self.nodes,
+            "selector": [format_selector(self.selector)],
+            "category": self.categories,
+            "cause": self.causes,
+            "state": self.states,
+            "text": [" ".join(word if '"' in word else f'"{word}"' for word in self.words)],
+            "episode": self.episodes,
+            "id": self.ids,
+            "pinned": [self.pinned and "true"],
+        }
+        return [(name, str(value)) for name, given in values.items() for value in given if value]
 
 
 @dataclass(frozen=True)
@@ -101,27 +183,59 @@ def parse_duration(text: str) -> timedelta | None:
     return timedelta(seconds=min(seconds, _LONGEST.total_seconds()))
 
 
+def parse_boolean(name: str, given: str | bool | None) -> bool:
+    if isinstance(given, str) and given.lower() not in ("", "true", "false"):
+        raise BadFilter(f"{name} is {given!r}; give true or false")
+    return given.lower() == "true" if isinstance(given, str) else bool(given)
+
+
+def storable(text: str, limit: int = 400) -> str:
+    """PostgreSQL takes no NUL, neither database a lone surrogate, and an index only so much."""
+    return text[:limit].encode(errors="replace").decode().replace("\0", "?")
+
+
 def _time(name: str, text: str, now: datetime, time_of_day: time) -> datetime:
     if (ago := parse_duration(text)) is not None:
         return now - ago
     try:
         if len(text) <= len("2026-12-25"):
-            return datetime.combine(date.fromisoformat(text), time_of_day, UTC)
-        at = datetime.fromisoformat(text.upper())
-        return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+            at = datetime.combine(date.fromisoformat(text), time_of_day)
+        else:
+            # In a URL, the plus of an offset arrives as a space.
+            at = datetime.fromisoformat(re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", text.upper()))
+        at = at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise BadFilter(
             f"{name} is {text!r}; give an age such as 2h or 7d, a date, or a time such as 2026-12-25T06:00Z"
         ) from None
+    # No incident is outside these years, and arithmetic at the calendar's ends would overflow.
+    return min(max(at, datetime(1900, 1, 1, tzinfo=UTC)), datetime(3000, 1, 1, tzinfo=UTC))
 
 
-def _values(given: Iterable[str]) -> tuple[str, ...]:
-    return tuple(value.strip() for each in given for value in storable(each).split(",") if value.strip())
+def _values(name: str, given: Iterable[str]) -> tuple[str, ...]:
+    values = (storable(value.strip()) for each in given for value in each.split(",") if value.strip())
+    return _at_most(MAX_VALUES, name, values)
 
 
-def storable(text: str) -> str:
-    """PostgreSQL takes no NUL, neither database a lone surrogate, and an index only so much."""
-    return text[:400].encode(errors="replace").decode().replace("\0", "?")
+def _at_most(limit: int, name: str, given: Iterator[str]) -> tuple[str, ...]:
+    if len(values := tuple(dict.fromkeys(given))) > limit:
+        raise BadFilter(f"{name} has {len(values):,} parts; give at most {limit}")
+    return values
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return _at_most(MAX_TERMS, "text", (storable((match[1] or match[2]).lower()) for match in _WORD.finditer(text)))
+
+
+def _selector(given: Iterable[str]) -> tuple[Requirement, ...]:
+    text = ",".join(filter(str.strip, given))
+    try:
+        requirements = parse_selector(text)
+    except ValueError as error:
+        raise BadFilter(f"selector {error}; write it as for kubectl, such as app=web,tier in (a,b),!canary") from None
+    if len(requirements) > MAX_TERMS or sum(len(each.values) for each in requirements) > MAX_VALUES:
+        raise BadFilter(f"selector is too long; give at most {MAX_TERMS} requirements and {MAX_VALUES} values")
+    return requirements
 
 
 def _workload(text: str) -> tuple[str | None, str]:
@@ -130,7 +244,7 @@ def _workload(text: str) -> tuple[str | None, str]:
 
 
 def _members(name: str, members: type[E], given: Iterable[str]) -> tuple[E, ...]:
-    values = _values(given)
+    values = _values(name, given)
     if unknown := [value for value in values if value not in list(members)]:
         raise BadFilter(f"{name} is {unknown[0]!r}; choose from {', '.join(members)}")
     return tuple(map(members, values))

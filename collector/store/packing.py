@@ -15,7 +15,13 @@ import msgspec
 T = TypeVar("T")
 
 # A `*` stands for every key. No text from a cluster can be at these places, so none is taken for a reference.
-_SHARED_LISTS = (("rows",), ("eviction", "ranking"), ("censuses", "*", "residents"))
+_SHARED_LISTS = (
+    ("rows",),
+    ("scheduling", "nodes"),
+    ("scheduling", "first_nodes"),
+    ("eviction", "ranking"),
+    ("censuses", "*", "residents"),
+)
 _ROWS_PER_PART = 16
 
 

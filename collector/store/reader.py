@@ -1,155 +1,237 @@
-"""Queries for people and programs. No transaction stays open while a reader is slow."""
+"""Queries for people and programs. No transaction stays open while a reader is slow.
 
-from collections.abc import AsyncIterator, Iterator
-from typing import Any, TypeVar
+All that leaves the store passes through here, and is cut down to what its viewer may see.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Protocol, TypeVar
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Select, and_, func, or_, select, tuple_
+from sqlalchemy import or_, select, tuple_
 
-from collector.incidents.bundle import Bundle, Headline
-from collector.observations import Cursor, Gap
-from collector.store import tables
+from collector.coverage import Coverage, Period
+from collector.disclosure.restricting import namespaces_named, restricted, restricted_gap
+from collector.disclosure.scope import EVERYTHING, Scope
+from collector.incidents import likeness
+from collector.incidents.bundle import Bundle, Headline, Pin
+from collector.incidents.likeness import Likeness, State
+from collector.observations import Gap
+from collector.store import counting, sight, tables
+from collector.store.conditions import Condition, Search
 from collector.store.database import Database
 from collector.store.documents import attach_sheets, load
+from collector.store.feed import POLL_SECONDS, Feed
 from collector.store.filters import Filter, Position, storable
+from collector.store.replies import Change, Counts, Page, Series
+from collector.store.series import read_series
 
 H = TypeVar("H", bound=Headline)
 
 _incidents = tables.incidents.c
-_EXPORT_PAGE = 100
+_LIKENESS = tuple(_incidents[name] for name in Likeness._fields)
+# Decoding this many bundles holds up the collector's watches for some milliseconds.
+_EXPORT_PAGE = 20
+_IDS_PER_QUERY = 5000
 _LONGEST_CHAIN, _MAX_RELATED = 8, 2000
-_MAX_GAPS = 10_000
+_ANY_STATE = Filter(states=tuple(State))
 
 
-class Page(msgspec.Struct):
-    incidents: list[Headline]
-    next: str | None
+class Viewer(Protocol):
+    """Someone who may not see everything."""
+
+    @property
+    def scope(self) -> Scope:
+        """Among the namespaces that have incidents."""
+
+    async def scope_with(self, namespaces: Collection[str]) -> Scope:
+        """Having asked about these too."""
 
 
 class Reader:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, viewer: Viewer | None = None, feed: Feed | None = None) -> None:
+        self._database, self._viewer = database, viewer
+        self.scope = viewer.scope if viewer else EVERYTHING
+        self.feed = feed or Feed(database)
+
+    def seen_by(self, viewer: Viewer | None) -> "Reader":
+        return Reader(self._database, viewer, self.feed)
 
     async def page(self, wanted: Filter, *, limit: int, after: Position | None = None) -> Page:
-        """Newest first, without the withdrawn."""
-        rows = await self._fetch(select(_incidents.headline), Headline, wanted, limit + 1, after)
-        return Page(rows[:limit], str(_position(rows[limit - 1])) if len(rows) > limit else None)
+        places = await self._places(wanted, limit + 1, after)
+        following = str(Position(*places[limit - 1])) if len(places) > limit else None
+        return Page(await self._load([each.id for each in places[:limit]], Headline), following)
+
+    async def folded(self, wanted: Filter, *, limit: int) -> tuple[list[likeness.Row], bool]:
+        """The newest rows, with each storm as one; and whether there are more."""
+        sizes: Counter[Likeness] = Counter()
+        rows: dict[object, tuple[str, int]] = {}
+        after = None
+        while len(rows) <= limit:
+            storms = [each for each in rows if isinstance(each, Likeness)]
+            others = [tuple_(*_LIKENESS).not_in(storms)] if storms else []
+            places = await self._places(wanted, 4 * limit, after, *others, columns=_LIKENESS)
+            kinds = [Likeness(*each[2:]) for each in places]
+            if families := {each.family for each in kinds if each not in sizes}:
+                sizes |= await self._sizes(wanted, sorted(families))
+            for place, kind in zip(places, kinds, strict=True):
+                is_storm = sizes[kind] >= likeness.STORM
+                rows.setdefault(kind if is_storm else place.id, (place.id, sizes[kind] if is_storm else 1))
+            if len(places) < 4 * limit:
+                break
+            after = Position(*places[-1][:2])
+        counts = dict(list(rows.values())[:limit])
+        incidents = await self._load(list(counts), Headline)
+        return [likeness.Row(each, counts[each.id]) for each in incidents], len(rows) > limit
 
     async def bundles(self, wanted: Filter) -> AsyncIterator[Bundle]:
-        query = select(tables.bundles.c.bundle).join(tables.incidents, _incidents.id == tables.bundles.c.id)
         after = None
-        while rows := await self._fetch(query, Bundle, wanted, _EXPORT_PAGE, after):
-            for bundle in rows:
-                yield bundle
-            after = _position(rows[-1])
-
-    async def count(self, wanted: Filter) -> int:
-        async with self._database.transaction() as connection:
-            return (
-                await connection.scalar(select(func.count()).select_from(tables.incidents).where(*_conditions(wanted)))
-                or 0
-            )
+        while places := await self._places(wanted, 50 * _EXPORT_PAGE, after):
+            for start in range(0, len(places), _EXPORT_PAGE):
+                for bundle in await self._load([each.id for each in places[start : start + _EXPORT_PAGE]], Bundle):
+                    yield bundle
+            after = Position(*places[-1])
 
     async def bundle(self, incident_id: str) -> Bundle | None:
-        query = select(tables.bundles.c.bundle).where(tables.bundles.c.id == storable(incident_id))
-        async with self._database.transaction() as connection:
-            found = await load(connection, await connection.scalars(query), Bundle)
-            await attach_sheets(connection, found)
-        return found[0] if found else None
+        places = await self._places(_ANY_STATE, 1, None, _incidents.id == storable(incident_id), by_id=True)
+        return next(iter(await self._load([each.id for each in places], Bundle)), None)
 
     async def related(self, incident: Headline) -> list[Headline]:
         """All that it is linked to by causes and effects, and the other incidents of those ones' episodes."""
-        found, frontier = {incident.id: incident}, [incident]
+        found, frontier = {incident.id: incident.headline()}, [incident]
         for _ in range(_LONGEST_CHAIN):
             linked = or_(
                 _incidents.id.in_({each.caused_by for each in frontier if each.caused_by}),
                 _incidents.caused_by.in_({each.id for each in frontier}),
                 _incidents.episode.in_({each.episode.id for each in frontier if each.episode}),
             )
-            rows = await self._fetch(select(_incidents.headline).where(linked), Headline, Filter(), _MAX_RELATED, None)
-            if not (frontier := [each for each in rows if each.id not in found]):
+            places = await self._places(Filter(), _MAX_RELATED, None, linked, by_id=True)
+            if not (frontier := await self._load([each.id for each in places if each.id not in found], Headline)):
                 break
             found |= {each.id: each for each in frontier}
-        return list(found.values())
+        return sorted(found.values(), key=lambda each: (each.first_seen, each.id))
 
-    async def count_by_node(self, wanted: Filter) -> dict[str | None, int]:
-        query = select(_incidents.node, func.count()).where(*_conditions(wanted)).group_by(_incidents.node)
-        async with self._database.transaction() as connection:
-            return {node: count for node, count in await connection.execute(query)}  # noqa: C416
+    async def count(self, wanted: Filter) -> int:
+        return (await self.counts(wanted)).total
 
-    async def cursors(self, cluster: str) -> dict[str, Cursor]:
+    async def counts(
+        self, wanted: Filter, by: Sequence[str] = (), *, interval: timedelta | None = None, limit: int | None = None
+    ) -> Counts:
         async with self._database.transaction() as connection:
-            rows = await connection.execute(select(tables.cursors).where(tables.cursors.c.cluster == cluster))
-        return {row.stream: Cursor(row.version, row.at, row.since) for row in rows}
+            return await counting.count(connection, self._search(wanted), by, interval=interval, limit=limit)
 
-    async def ids_starting_with(self, prefix: str, *, limit: int) -> list[str]:
-        query = select(_incidents.id).where(_incidents.id.startswith(storable(prefix), autoescape=True))
+    async def extent(self, wanted: Filter) -> Period | None:
+        """When the first and the last of the matching incidents began."""
+        (query,) = self._search(replace(wanted, since=None)).selects([_incidents.first_seen])
+        query = query.where(_incidents.first_seen >= (wanted.since or sight.DATED)).limit(1)
         async with self._database.transaction() as connection:
-            return list(await connection.scalars(query.order_by(_incidents.id).limit(limit)))
+            first = await connection.scalar(query.order_by(_incidents.first_seen))
+            last = first and await connection.scalar(query.order_by(_incidents.first_seen.desc()))
+        return (first, last) if first and last else None
 
     async def gaps(self, wanted: Filter) -> list[Gap]:
         """The blind periods that could hide an incident that the filter asks for, newest first."""
-        gaps = tables.gaps.c
-        query = select(tables.gaps).where(*_overlapping(gaps.started_at, gaps.ended_at, wanted))
-        if wanted.clusters:
-            query = query.where(gaps.cluster.in_(wanted.clusters))
-        for column, values in ((gaps.namespace, wanted.namespaces), (gaps.node, wanted.nodes)):
-            if values:
-                query = query.where(column.in_(("", *values)))
         async with self._database.transaction() as connection:
-            rows = await connection.execute(query.order_by(gaps.started_at.desc()).limit(_MAX_GAPS))
-        return [
-            Gap(
-                source=row.source,
-                node=row.node or None,
-                namespace=row.namespace or None,
-                start=row.started_at,
-                end=row.ended_at,
-                reason=row.reason,
-            )
-            for row in rows
-        ]
+            gaps = await sight.read_gaps(connection, self._search(wanted))
+        return list(filter(None, (restricted_gap(gap, self.scope) for gap in gaps)))
 
-    async def _fetch(
-        self, query: Select[Any], kind: type[H], wanted: Filter, limit: int, after: Position | None
-    ) -> list[H]:
-        query = query.where(*_conditions(wanted)).order_by(_incidents.first_seen.desc(), _incidents.id.desc())
+    async def watches(self, wanted: Filter) -> list[sight.Watch]:
+        async with self._database.transaction() as connection:
+            return await sight.read_watches(connection, self._search(wanted))
+
+    async def coverage(self, wanted: Filter, window: Period, *, of_nodes: bool = True) -> list[Coverage]:
+        reports = []
+        for watch in await self.watches(wanted):
+            one = replace(wanted, since=window[0], until=window[1], clusters=(watch.cluster,))
+            counted = (await self.counts(replace(one, nodes=()), ["node"])).counts if of_nodes else []
+            incidents, gaps = {each.key["node"]: each.count for each in counted}, await self.gaps(one)
+            async with self._database.transaction() as connection:
+                report = await sight.read_coverage(connection, watch, window, gaps, incidents, of_nodes=of_nodes)
+            report.namespaces = report.namespaces and list(filter(self.scope.has_pods_of, report.namespaces))
+            report.nodes = [
+                node
+                for node in report.nodes
+                if (self.scope.nodes or node.incidents) and (not wanted.nodes or node.name in wanted.nodes)
+            ]
+            reports.append(report)
+        return reports
+
+    async def series(self, node: str, wanted: Filter) -> list[Series]:
+        """One for each cluster that has samples of a node of this name."""
+        clusters = [each.cluster for each in await self.watches(wanted)] if self.scope.nodes else []
+        found = [await read_series(self._database, cluster, storable(node), wanted) for cluster in clusters]
+        return list(filter(None, found))
+
+    async def changes(self, wanted: Filter, after: int, head: int) -> list[Change]:
+        changes = await self.feed.read(self._search(wanted), after, head)
+        told = [each for each in changes if each.incident]
+        incidents = await self._disclosed([each.incident for each in told if each.incident])
+        for change, incident in zip(told, incidents, strict=True):
+            change.incident = incident
+        return changes
+
+    async def follow(self, wanted: Filter, after: int | None) -> AsyncIterator[Change]:
+        if after is None:
+            after = await self.feed.head(fresh=True)
+            yield Change(after, "position")
+        while True:
+            changes = await self.changes(wanted, after, await self.feed.head())
+            for change in changes:
+                yield change
+                after = change.id
+            await asyncio.sleep(0 if changes else POLL_SECONDS)
+
+    def _search(self, wanted: Filter) -> Search:
+        return Search(wanted, self.scope, sqlite=self._database.path is not None)
+
+    async def _places(
+        self,
+        wanted: Filter,
+        limit: int,
+        after: Position | None,
+        *more: Condition,
+        columns: Sequence[Any] = (),
+        by_id: bool = False,
+    ) -> list[Any]:
+        """When each began and its id, newest first."""
         if after:
-            query = query.where(tuple_(_incidents.first_seen, _incidents.id) < (after.first_seen, after.id))
+            more = (*more, tuple_(_incidents.first_seen, _incidents.id) < (after.first_seen, after.id))
+        places: list[Any] = []
         async with self._database.transaction() as connection:
-            found = await load(connection, await connection.scalars(query.limit(limit)), kind)
-            await attach_sheets(connection, (each for each in found if isinstance(each, Bundle)))
-        return found
+            for query in self._search(wanted).selects([_incidents.first_seen, _incidents.id, *columns], *more):
+                # Found first and sorted after, lest the planner walk the whole list in order.
+                query = select(query.cte().prefix_with("MATERIALIZED")) if by_id else query
+                if (room := limit - len(places)) > 0:
+                    order = (column.desc() for column in query.selected_columns[:2])
+                    places += await connection.execute(query.order_by(*order).limit(room))
+        return places
 
+    async def _sizes(self, wanted: Filter, families: list[str]) -> Counter[Likeness]:
+        async with self._database.transaction() as connection:
+            found = await counting.count(connection, self._search(wanted), Likeness._fields, families=families)
+        return Counter({Likeness(*map(str, each.key.values())): each.count for each in found.counts})
 
-def _position(headline: Headline) -> Position:
-    return Position(headline.first_seen, headline.id)
+    async def _load(self, ids: list[str], kind: type[H]) -> list[H]:
+        table, pins = (tables.bundles if kind is Bundle else tables.incidents), tables.pins.c
+        document = table.c.bundle if kind is Bundle else table.c.headline
+        query = select(document, pins.at, pins.note).select_from(table.outerjoin(tables.pins, pins.id == table.c.id))
+        found: dict[str, H] = {}
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            async with self._database.transaction() as connection:
+                rows = (
+                    await connection.execute(query.where(table.c.id.in_(ids[start : start + _IDS_PER_QUERY])))
+                ).all()
+                loaded = await load(connection, (row[0] for row in rows), kind)
+                await attach_sheets(connection, (each for each in loaded if isinstance(each, Bundle)))
+            for row, incident in zip(rows, loaded, strict=True):
+                found[incident.id] = msgspec.structs.replace(incident, pin=row.at and Pin(row.at, row.note))
+        return await self._disclosed([found[each] for each in ids if each in found])
 
-
-def _overlapping(start: Column[Any], end: Column[Any], wanted: Filter) -> Iterator[ColumnElement[bool]]:
-    if wanted.since:
-        yield or_(end.is_(None), end >= wanted.since)
-    if wanted.until:
-        yield start <= wanted.until
-
-
-def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
-    yield ~_incidents.withdrawn
-    yield from _overlapping(_incidents.first_seen, _incidents.lasted_until, wanted)
-    choices = (
-        (_incidents.cluster, wanted.clusters),
-        (_incidents.namespace, wanted.namespaces),
-        (_incidents.pod, wanted.pods),
-        (_incidents.node, wanted.nodes),
-        (_incidents.category, wanted.categories),
-        (_incidents.cause, wanted.causes),
-        (_incidents.episode, wanted.episodes),
-    )
-    yield from (column.in_(map(str, values)) for column, values in choices if values)
-    if wanted.workloads:
-        yield or_(*(_is_workload(kind, name) for kind, name in wanted.workloads))
-
-
-def _is_workload(kind: str | None, name: str) -> ColumnElement[bool]:
-    named = _incidents.workload_name == name
-    return and_(named, _incidents.workload_kind == kind) if kind else named
+    async def _disclosed(self, incidents: list[H]) -> list[H]:
+        if self._viewer is None:
+            return incidents
+        scope = await self._viewer.scope_with({name for each in incidents for name in namespaces_named(each)})
+        return [restricted(each, scope) for each in incidents]

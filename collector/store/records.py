@@ -6,6 +6,7 @@ from typing import Protocol
 
 from collector.coverage import Span
 from collector.errors import InquestError
+from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
 from collector.observations import Cursor, Gap
@@ -28,6 +29,7 @@ class Batch:
     cursors: dict[str, Cursor] = field(default_factory=dict)
     # An import knows nothing of what happened after its end, while a live incident goes on until it resolves.
     known_until: datetime | None = None
+    nodes: int | None = None  # How many the cluster has, where that is news.
 
     def __bool__(self) -> bool:
         return bool(self.outcomes or self.gaps or self.samples or self.spans or self.cursors)
@@ -47,3 +49,8 @@ class Ledger(Protocol):
     async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]: ...
 
     async def commit(self, batch: Batch) -> None: ...
+
+
+class ImportLedger(Ledger, Protocol):
+    async def adopt(self, bundles: list[Bundle]) -> list[Bundle]:
+        """Takes bundles from an export as they are, and returns those that were news."""

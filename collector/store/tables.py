@@ -1,9 +1,10 @@
 """The tables. A change here needs a new migration; a test compares the two."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
-    Boolean,
+    BigInteger,
     Column,
     DateTime,
     Dialect,
@@ -32,33 +33,115 @@ class UtcTime(TypeDecorator[datetime]):
 
 metadata = MetaData()
 
+
+def _incident_columns() -> list[Column[Any]]:
+    return [
+        Column("revision", Integer, nullable=False),
+        Column("cluster", Text, nullable=False),
+        Column("namespace", Text, nullable=False),
+        Column("pod", Text),
+        Column("workload_kind", Text),
+        Column("workload_name", Text),
+        Column("family", Text, nullable=False),
+        Column("node", Text),
+        Column("category", Text, nullable=False),
+        Column("cause", Text, nullable=False),
+        Column("state", Text, nullable=False),
+        Column("caused_by", Text),
+        Column("episode", Text),
+        Column("label_set", Text, nullable=False),
+        Column("first_seen", UtcTime, nullable=False),
+        Column("minute", Integer, nullable=False),  # Of `first_seen`, since the epoch.
+        Column("lasted_until", UtcTime),  # Null while it goes on.
+        Column("long_until", UtcTime),  # Null if it was short.
+        Column("text", Text, nullable=False),
+        Column("private_text", Text, nullable=False),  # Searched only for those who may see everything.
+        Column("headline", LargeBinary, nullable=False),
+    ]
+
+
+_LISTED_BY = (
+    "cluster",
+    "namespace",
+    "pod",
+    "workload_name",
+    "family",
+    "node",
+    "category",
+    "cause",
+    "state",
+    "label_set",
+)
+
 incidents = Table(
     "incidents",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("revision", Integer, nullable=False),
-    Column("cluster", Text, nullable=False),
-    Column("namespace", Text, nullable=False),
-    Column("pod", Text),
-    Column("workload_kind", Text),
-    Column("workload_name", Text),
-    Column("node", Text),
-    Column("category", Text, nullable=False),
-    Column("cause", Text, nullable=False),
-    Column("caused_by", Text),
-    Column("episode", Text),
-    Column("withdrawn", Boolean, nullable=False),
-    Column("first_seen", UtcTime, nullable=False),
-    Column("lasted_until", UtcTime),  # Null while it goes on.
-    Column("headline", LargeBinary, nullable=False),
+    *_incident_columns(),
     Index("incidents_newest", "first_seen", "id"),
-    Index("incidents_of_namespace", "namespace", "first_seen", "id"),
-    Index("incidents_of_workload", "workload_name", "first_seen", "id"),
-    Index("incidents_of_node", "node", "first_seen", "id"),
-    Index("incidents_of_cause", "cause", "first_seen", "id"),
+    *(Index(f"incidents_by_{name}", name, "first_seen", "id") for name in _LISTED_BY),
     Index("incidents_caused_by", "caused_by"),
     Index("incidents_of_episode", "episode"),
+    Index("incidents_lasting", "long_until"),
 )
+
+# Replicas share a set of labels.
+labels = Table(
+    "labels",
+    metadata,
+    Column("label_set", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Index("labels_by_value", "value"),
+    Index("labels_by_key", "key"),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("facet", Integer, primary_key=True),
+    Column("grain", Integer, primary_key=True),
+    Column("minute", Integer, primary_key=True),
+    Column("key", LargeBinary, primary_key=True),  # A digest of the columns below, which are too long for an index.
+    *(Column(name, Text, nullable=False) for name in ("cluster", "category", "cause", "state")),
+    *(Column(name, Text) for name in ("namespace", "node", "workload_kind", "workload_name", "family")),
+    Column("count", Integer, nullable=False),
+    Index("tallies_by_namespace", "facet", "grain", "namespace", "minute"),
+    sqlite_with_rowid=False,
+)
+
+# The latest revisions in the order of their commits, and in its one row, the number of the last.
+changes = Table(
+    "changes",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    *_incident_columns(),
+)
+feed = Table("feed", metadata, Column("head", BigInteger, nullable=False))
+
+pins = Table(
+    "pins",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("at", UtcTime, nullable=False),
+    Column("note", Text, nullable=False),
+)
+
+# The incidents of each pin's chain, and the time around each in which samples and gaps are kept.
+kept = Table(
+    "kept",
+    metadata,
+    Column("pin", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("cluster", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("started_at", UtcTime, nullable=False),
+    Column("ended_at", UtcTime, nullable=False),
+    Index("kept_of_node", "cluster", "node"),
+)
+
+clusters = Table("clusters", metadata, Column("name", Text, primary_key=True), Column("nodes", Integer))
 
 # Apart from `incidents`, so that listing does not read past the evidence.
 bundles = Table(

@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 from datetime import datetime
-from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 from sqlalchemy import Table, select
 
 from collector.incidents.bundle import Bundle
@@ -18,11 +18,13 @@ from collector.store import tables
 from collector.store.database import Database
 from collector.store.documents import StoredSheet, load
 from collector.store.filters import Filter, storable
+from collector.store.indexing import Entry, enter
 from collector.store.packing import pack, pack_sharing, unpack
+from collector.store.pins import Pins, keeps_sample
 from collector.store.reader import Reader
 from collector.store.records import Batch, Checkpoint
-
-Row = dict[str, Any]
+from collector.store.rows import Row, incident_row, label_rows
+from collector.store.sight import read_cursors
 
 
 class Writer:
@@ -46,13 +48,11 @@ class Writer:
         # A large sheet takes long enough to pack that the watches should go on meanwhile.
         packed = await asyncio.to_thread(_sheet_rows, sheets, parts) if sheets else []
         rows: dict[Table, list[Row]] = {
-            tables.incidents: [_incident_row(bundle, batch.known_until) for bundle in revisions],
+            tables.clusters: [{"name": cluster} | ({} if batch.nodes is None else {"nodes": batch.nodes})],
             tables.bundles: bundles,
             tables.dossiers: dossiers,
             tables.sheets: packed,
-            tables.parts: [
-                {"digest": digest, "content": pack(Raw(content))} for digest, content in sorted(parts.items())
-            ],
+            tables.parts: _part_rows(parts),
             tables.spans: [
                 {"cluster": cluster, "node": storable(span.node or ""), "started_at": span.start, "ended_at": span.end}
                 for span in batch.spans
@@ -73,10 +73,30 @@ class Writer:
                 for stream, cursor in batch.cursors.items()
             ],
         }
+        entries = [_entry(bundle, batch.known_until) for bundle in revisions]
         async with self._database.transaction(writing=True) as connection:
+            await enter(self._database, connection, entries)
             for table, values in rows.items():
                 await self._database.upsert(connection, table, values)
         self._stored_sheets.extend(sheets)
+
+    async def adopt(self, bundles: list[Bundle]) -> list[Bundle]:
+        given = {each.id: each for each in sorted(bundles, key=lambda each: each.revision)}
+        bare = [replace(each, pin=None, digests={}) for each in given.values()]
+        entries = [_entry(each, each.last_seen, only_if_newer=True) for each in bare]
+        database, parts = self._database, dict[str, bytes]()
+        async with database.transaction(writing=True) as connection:
+            news = await enter(database, connection, entries)
+            packed = [{"id": each.id, "bundle": pack_sharing(each, parts)} for each in bare if each.id in news]
+            clusters = [{"name": name} for name in sorted({each.row["cluster"] for each in entries})]
+            await database.upsert(connection, tables.bundles, packed)
+            await database.upsert(connection, tables.parts, _part_rows(parts))
+            await database.upsert(connection, tables.clusters, clusters)
+        adopted = [each for each in given.values() if each.id in news]
+        for bundle in adopted:
+            if bundle.pin:
+                await Pins(database).pin(bundle, bundle.pin)
+        return adopted
 
     async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]:
         columns = tables.dossiers.c
@@ -100,43 +120,28 @@ class Writer:
             samples = await connection.scalars(
                 select(columns.sample).where(columns.cluster == cluster, columns.at >= since)
             )
+            cursors = await read_cursors(connection, cluster)
         return Checkpoint(
-            cursors=await reader.cursors(cluster),
+            cursors=cursors,
             dossiers=await self.unfinished(cluster, or_since=since),
             gaps=await reader.gaps(Filter(since=since, clusters=(cluster,))),
             samples=[unpack(data, Sample) for data in samples],
         )
 
     async def drop_samples(self, cluster: str, *, before: datetime) -> None:
-        """Those that bear on an incident are in its bundle."""
-        columns = tables.samples.c
+        """Those that bear on an incident are in its bundle, and those around a pinned one are spared."""
+        await Pins(self._database).refresh(since=before)
+        expired = (tables.samples.c.cluster == cluster, tables.samples.c.at < before, ~keeps_sample())
         async with self._database.transaction(writing=True) as connection:
-            await connection.execute(tables.samples.delete().where(columns.cluster == cluster, columns.at < before))
+            await connection.execute(tables.samples.delete().where(*expired))
 
 
-def _incident_row(bundle: Bundle, known_until: datetime | None) -> Row:
-    end = bundle.resolved_at or known_until
-    names = {
-        "namespace": bundle.namespace,
-        "pod": bundle.pod.name if bundle.pod else None,
-        "workload_kind": bundle.workload.kind.lower() if bundle.workload else None,
-        "workload_name": bundle.workload.name if bundle.workload else None,
-        "node": bundle.node,
-    }
-    return {
-        **{column: None if name is None else storable(name) for column, name in names.items()},
-        "id": bundle.id,
-        "revision": bundle.revision,
-        "cluster": bundle.cluster,
-        "category": bundle.category.value,
-        "cause": bundle.cause.value,
-        "caused_by": bundle.caused_by,
-        "episode": bundle.episode.id if bundle.episode else None,
-        "withdrawn": bundle.withdrawn,
-        "first_seen": bundle.first_seen,
-        "lasted_until": end and max(end, bundle.last_seen),
-        "headline": pack(bundle.headline()),
-    }
+def _entry(bundle: Bundle, known_until: datetime | None, *, only_if_newer: bool = False) -> Entry:
+    return Entry(incident_row(bundle, known_until), label_rows(bundle.labels), only_if_newer)
+
+
+def _part_rows(parts: dict[str, bytes]) -> list[Row]:
+    return [{"digest": digest, "content": pack(Raw(content))} for digest, content in sorted(parts.items())]
 
 
 def _sheet_rows(sheets: dict[str, list[NodeRow]], parts: dict[str, bytes]) -> list[Row]:

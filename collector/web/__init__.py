@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""The site: the API, the stream and the pages, and who may read them."""

@@ -1,89 +1,60 @@
-"""The routes."""
+"""Puts the site together."""
 
-from http import HTTPStatus
+from collections import Counter
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from collector import clock
-from collector.health import Health
-from collector.store.filters import BadFilter, Filter, Position
-from collector.store.reader import Reader
-from collector.store.records import StoreError
+from collector.errors import InquestError
+from collector.web import api, guards, openapi, pages, problems, rendering, sign_in, streaming
+from collector.web.operations import json_response
+from collector.web.site import SITE, Site, reader_for
 
-DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
-_LIST_FILTERS = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "episode")
-_PARAMETERS = (*_LIST_FILTERS, "since", "until", "limit", "cursor")
-_READER = web.AppKey("reader", Reader)
-_HEALTH = web.AppKey("health", Health)
-
-routes = web.RouteTableDef()
+_LARGEST_FORM = 2**16
 
 
-def create_app(reader: Reader, health: Health) -> web.Application:
-    app = web.Application(middlewares=[_problems])
-    app[_READER], app[_HEALTH] = reader, health
-    app.add_routes(routes)
+def create_app(site: Site) -> web.Application:
+    app = web.Application(middlewares=[problems.answer_errors, guards.check_origin], client_max_size=_LARGEST_FORM)
+    app[SITE], app[streaming.OPEN] = site, Counter()
+    app.on_response_prepare.append(guards.add_headers)
+    app.on_shutdown.append(_end_streams)
+    readable: dict[str, Handler] = {
+        "/healthz": _healthz,
+        "/readyz": _readyz,
+        "/openapi.json": _openapi,
+        "/static/{name}": rendering.static,
+        "/sign-in": sign_in.form,
+        **pages.ROUTES,
+    }
+    # Some ingresses strip the prefix and some do not, and probes know nothing of it.
+    for base in {"", site.prefix}:
+        app.add_routes(web.get(base + path, handler) for path, handler in readable.items())
+        app.add_routes(web.get(base + each.path, each.handle, allow_head=False) for each in api.operations.all)
+        app.add_routes([web.post(f"{base}/sign-in", sign_in.sign_in), web.post(f"{base}/sign-out", sign_in.sign_out)])
+    if site.prefix:
+        app.router.add_get(site.prefix, pages.ROUTES["/"])
     return app
 
 
-@routes.get("/")
-async def index(request: web.Request) -> web.Response:
-    return _json({"routes": [route.path for route in routes if isinstance(route, web.RouteDef)]})
-
-
-@routes.get("/healthz")
-async def healthz(request: web.Request) -> web.Response:
+async def _healthz(request: web.Request) -> web.Response:
     """A restart mends no outage of the API server or the database, so those are left to /readyz."""
     return web.Response(text="ok\n")
 
 
-@routes.get("/readyz")
-async def readyz(request: web.Request) -> web.Response:
-    problems = request.app[_HEALTH].problems
-    text = "".join(f"{component}: {problem}\n" for component, problem in sorted(problems.items()))
-    return web.Response(text=text or "ok\n", status=503 if problems else 200)
-
-
-@routes.get("/api/v1/incidents")
-async def list_incidents(request: web.Request) -> web.Response:
-    query = request.query
-    if unknown := sorted(set(query) - set(_PARAMETERS)):
-        raise BadFilter(f"{unknown[0]!r} is not a parameter; choose from {', '.join(_PARAMETERS)}")
-    limit = query.get("limit", str(DEFAULT_LIMIT))
-    if not (limit.isascii() and limit.isdecimal() and len(limit) < 10 and int(limit) > 0):
-        raise BadFilter(f"limit is {limit!r}; give a number from 1 to {MAX_LIMIT}")
-    choices = {name: query.getall(name, []) for name in _LIST_FILTERS}
-    wanted = Filter.parse(clock.now(), since=query.get("since"), until=query.get("until"), **choices)
-    after = Position.parse(query["cursor"]) if query.get("cursor") else None
-    return _json(await request.app[_READER].page(wanted, limit=min(int(limit), MAX_LIMIT), after=after))
-
-
-@routes.get("/api/v1/incidents/{id}")
-async def get_incident(request: web.Request) -> web.Response:
-    bundle = await request.app[_READER].bundle(request.match_info["id"])
-    return _json(bundle) if bundle else _problem(404, "no incident has this id")
-
-
-@web.middleware
-async def _problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _readyz(request: web.Request) -> web.Response:
+    if not (troubles := request.app[SITE].health.problems):
+        return web.Response(text="ok\n")
     try:
-        response = await handler(request)
-    except BadFilter as error:
-        response = _problem(400, str(error))
-    except StoreError:
-        response = _problem(503, "the database cannot be read just now")
-    except web.HTTPClientError as error:
-        response = _problem(error.status, "GET / lists the routes")
-    response.headers["X-Content-Type-Options"] = "nosniff"
-    return response
+        may_know = (await reader_for(request)).scope.namespaces is None
+    except InquestError:
+        may_know = False
+    text = "".join(f"{component}: {problem}\n" for component, problem in sorted(troubles.items()))
+    return web.Response(text=text if may_know else "not ready\n", status=503)
 
 
-def _json(value: object, status: int = 200, content_type: str = "application/json") -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type=content_type)
+async def _openapi(request: web.Request) -> web.Response:
+    return json_response(openapi.document(api.operations.all, request.app[SITE].prefix))
 
 
-def _problem(status: int, detail: str) -> web.Response:
-    problem = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
-    return _json(problem, status, "application/problem+json")
+async def _end_streams(app: web.Application) -> None:
+    app[SITE].closing.set()

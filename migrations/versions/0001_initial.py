@@ -1,4 +1,6 @@
-"""Incidents, their dossiers, watch cursors, gaps and node samples."""
+"""Incidents with their dossiers, tallies, feed and pins; watch cursors, gaps and node samples."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,32 +12,72 @@ TIME = sa.DateTime(timezone=True)
 
 
 def upgrade() -> None:
-    op.create_table(
-        "incidents",
-        sa.Column("id", sa.Text, primary_key=True),
+    _incidents()
+    _evidence()
+
+
+def _texts(*names: str, **settings: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, sa.Text, **settings) for name in names]
+
+
+def _incident_columns() -> list[sa.Column[Any]]:
+    return [
+        *_texts("cluster", "namespace", "family", "category", "cause", "state", "label_set", nullable=False),
+        *_texts("pod", "workload_kind", "workload_name", "node", "caused_by", "episode"),
         sa.Column("revision", sa.Integer, nullable=False),
-        sa.Column("cluster", sa.Text, nullable=False),
-        sa.Column("namespace", sa.Text, nullable=False),
-        sa.Column("pod", sa.Text),
-        sa.Column("workload_kind", sa.Text),
-        sa.Column("workload_name", sa.Text),
-        sa.Column("node", sa.Text),
-        sa.Column("category", sa.Text, nullable=False),
-        sa.Column("cause", sa.Text, nullable=False),
-        sa.Column("caused_by", sa.Text),
-        sa.Column("episode", sa.Text),
-        sa.Column("withdrawn", sa.Boolean, nullable=False),
         sa.Column("first_seen", TIME, nullable=False),
+        sa.Column("minute", sa.Integer, nullable=False),
         sa.Column("lasted_until", TIME),
+        sa.Column("long_until", TIME),
+        *_texts("text", "private_text", nullable=False),
         sa.Column("headline", sa.LargeBinary, nullable=False),
-    )
+    ]
+
+
+def _incidents() -> None:
+    op.create_table("incidents", *_texts("id", primary_key=True), *_incident_columns())
     op.create_index("incidents_newest", "incidents", ["first_seen", "id"])
-    op.create_index("incidents_of_namespace", "incidents", ["namespace", "first_seen", "id"])
-    op.create_index("incidents_of_workload", "incidents", ["workload_name", "first_seen", "id"])
-    op.create_index("incidents_of_node", "incidents", ["node", "first_seen", "id"])
-    op.create_index("incidents_of_cause", "incidents", ["cause", "first_seen", "id"])
+    subjects = ("cluster", "namespace", "pod", "workload_name", "family", "node", "label_set")
+    for name in (*subjects, "category", "cause", "state"):
+        op.create_index(f"incidents_by_{name}", "incidents", [name, "first_seen", "id"])
     op.create_index("incidents_caused_by", "incidents", ["caused_by"])
     op.create_index("incidents_of_episode", "incidents", ["episode"])
+    op.create_index("incidents_lasting", "incidents", ["long_until"])
+    op.create_table("labels", *_texts("label_set", "key", primary_key=True), *_texts("value", nullable=False))
+    op.create_index("labels_by_value", "labels", ["value"])
+    op.create_index("labels_by_key", "labels", ["key"])
+    op.create_table(
+        "tallies",
+        *(sa.Column(name, sa.Integer, primary_key=True) for name in ("facet", "grain", "minute")),
+        sa.Column("key", sa.LargeBinary, primary_key=True),
+        *_texts("cluster", "category", "cause", "state", nullable=False),
+        *_texts("namespace", "node", "workload_kind", "workload_name", "family"),
+        sa.Column("count", sa.Integer, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("tallies_by_namespace", "tallies", ["facet", "grain", "namespace", "minute"])
+    op.create_table(
+        "changes",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, autoincrement=False),
+        *_texts("id", nullable=False),
+        *_incident_columns(),
+    )
+    op.bulk_insert(op.create_table("feed", sa.Column("head", sa.BigInteger, nullable=False)), [{"head": 0}])
+    op.create_table(
+        "pins", *_texts("id", primary_key=True), sa.Column("at", TIME, nullable=False), *_texts("note", nullable=False)
+    )
+    op.create_table(
+        "kept",
+        *_texts("pin", "id", primary_key=True),
+        *_texts("cluster", "node", nullable=False),
+        sa.Column("started_at", TIME, nullable=False),
+        sa.Column("ended_at", TIME, nullable=False),
+    )
+    op.create_index("kept_of_node", "kept", ["cluster", "node"])
+    op.create_table("clusters", *_texts("name", primary_key=True), sa.Column("nodes", sa.Integer))
+
+
+def _evidence() -> None:
     op.create_table(
         "sheets",
         sa.Column("id", sa.Text, primary_key=True),

@@ -59,7 +59,7 @@ def test_no_secret_reaches_an_output_a_log_or_the_database(tmp_path):
     with closing(sqlite3.connect(database)) as connection:
         tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         cells = [cell for table in tables for row in connection.execute(f"SELECT * FROM {table}") for cell in row]
-    documents = b"".join(zlib.decompress(cell) for cell in cells if isinstance(cell, bytes))
+    documents = b"".join(zlib.decompress(cell) for cell in cells if isinstance(cell, bytes) and len(cell) > 10)
     assert b"connecting with password" in documents
     assert b"CANARY" not in documents
 

@@ -1,7 +1,7 @@
 from collector.coverage import Span
 from collector.observations import Cursor, Gap
-from collector.store.coverage import read_coverage
 from collector.store.filters import Filter
+from collector.store.reader import Reader
 from collector.store.records import Batch
 from collector.store.writer import Writer
 from tests.support.objects import at
@@ -13,7 +13,7 @@ def watching(since, until, scope=""):
 
 async def measured(store, **stored):
     await Writer(store).commit(Batch("test", **stored))
-    (report,) = await read_coverage(store, Filter(), (at(0), at(1000)))
+    (report,) = await Reader(store).coverage(Filter(), (at(0), at(1000)))
     return report
 
 

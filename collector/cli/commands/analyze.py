@@ -8,18 +8,21 @@ from collector import replay
 from collector.cli import detail, documents, listing, options, prometheus, reading
 from collector.config import Config
 from collector.incidents.bundle import Bundle
+from collector.incidents.likeness import fold
+from collector.reports.formats import FORMATS
+from collector.reports.postmortem import Draft
 
 _SHOWN_IN_FULL = 5
 
 
 @click.command("analyze")
 @options.paths
-@options.output("text", "table", "wide", *documents.FORMATS)
+@options.output("text", "table", "wide", *FORMATS)
 @options.cluster(options.DEFAULT_CLUSTER, "The name that incidents are filed under.")
 @options.config
 @prometheus.flags
 def command(paths: tuple[Path, ...], output: str, cluster: str, config: Config, **second_source: Any) -> None:
-    """Investigate recordings or kubectl dumps, and print the incidents. Nothing is stored.
+    """Investigate recordings, kubectl dumps or exports, and print the incidents. Nothing is stored.
 
     \b
     A PATH is a file, a folder or - for standard input, gzipped or not:
@@ -29,30 +32,30 @@ def command(paths: tuple[Path, ...], output: str, cluster: str, config: Config, 
     async def analyze() -> list[Bundle]:
         async with prometheus.Flags(**second_source).backfill(config) as backfill:
             return await replay.analyze(
-                reading.read(paths), cluster=cluster, redactor=config.redactor(), backfill=backfill
+                reading.contents(paths), cluster=cluster, redactor=config.redactor(), backfill=backfill
             )
 
     bundles = asyncio.run(analyze())
-    if output in documents.FORMATS:
-        export = documents.ExportWriter(output)
+    if output in FORMATS:
+        writer = FORMATS[output].writer(Draft(keep_brief=True))
         for bundle in bundles:
-            export.add(bundle)
-        export.finish()
+            documents.put(writer.add(bundle))
+        documents.put(writer.finish())
     elif not bundles:
         click.echo("No incidents found.", err=True)
     elif output == "text":
         _print_in_full(bundles)
     else:
-        listing.print_table(bundles, wide=output == "wide")
+        listing.print_table(fold(bundles, keep_brief=True).rows, wide=output == "wide")
 
 
 def _print_in_full(bundles: list[Bundle]) -> None:
     if len(bundles) > 1:
-        listing.print_table(bundles, wide=False)
+        listing.print_table(fold(bundles, keep_brief=True).rows, wide=False)
     for bundle in bundles[:_SHOWN_IN_FULL]:
         click.echo("\n".join((*(("", "-" * 60) if len(bundles) > 1 else ()), *detail.render(bundle, bundles))))
     if len(bundles) > _SHOWN_IN_FULL:
         click.echo(
-            f"\nThe newest {_SHOWN_IN_FULL} are shown in full. For the rest use -o wide, -o json or `inquest import`.",
+            f"\nThe newest {_SHOWN_IN_FULL} are shown in full. For the rest use -o html, -o json or `inquest import`.",
             err=True,
         )

@@ -6,12 +6,10 @@ from typing import Any
 import click
 
 from collector import clock, wording
-from collector.cli import documents, options, terminal
-from collector.coverage import Coverage, Period, Sight
-from collector.errors import InquestError, NotFound
-from collector.store.coverage import read_coverage
+from collector.cli import archive, documents, options, terminal
+from collector.coverage import Coverage, Period, Sight, window_of
+from collector.errors import NotFound
 from collector.store.filters import Filter
-from collector.store.schema import open_for_reading
 
 _PERIODS_SHOWN, _NODES_SHOWN = 10, 30
 
@@ -22,14 +20,12 @@ _PERIODS_SHOWN, _NODES_SHOWN = 10, 30
 @options.option("--node", metavar="NAME", multiple=True, help="Only these nodes.")
 @options.option("--cluster", metavar="NAME", multiple=True)
 @options.output("text", "wide", *documents.FORMATS)
-@options.database
-def command(output: str, database: str, **filters: Any) -> None:
+@archive.flags
+def command(output: str, source: archive.Source, **filters: Any) -> None:
     """Was it quiet, or was Inquest blind? Tells what was watched and sampled, for the cluster and each node."""
     now = clock.now()
     wanted = Filter.parse(now, **filters)
-    if wanted.since is None or wanted.since >= now:
-        raise InquestError("--since must be in the past; give an age such as 24h")
-    reports = asyncio.run(_read(database, wanted, (wanted.since, min(wanted.until or now, now))))
+    reports = asyncio.run(_read(source, wanted, window_of(wanted.since, wanted.until, now)))
     if unknown := set(wanted.nodes) - {node.name for report in reports for node in report.nodes}:
         raise NotFound(f"nothing is known of node {', '.join(sorted(unknown))} in that time; check its name")
     if output in documents.FORMATS:
@@ -40,9 +36,9 @@ def command(output: str, database: str, **filters: Any) -> None:
         click.echo("Blind throughout: no cluster has been watched or imported.")
 
 
-async def _read(location: str, wanted: Filter, window: Period) -> list[Coverage]:
-    async with open_for_reading(location) as database:
-        return await read_coverage(database, wanted, window)
+async def _read(source: archive.Source, wanted: Filter, window: Period) -> list[Coverage]:
+    async with source.open() as store:
+        return await store.coverage(wanted, window)
 
 
 def _render(report: Coverage, *, wide: bool) -> Iterator[str]:

@@ -3,14 +3,14 @@ import shlex
 import shutil
 import sys
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import click
 
 import collector
-from collector.cli import listing, options
+from collector.cli import listing, serving
 from collector.health import Health
+from collector.incidents.likeness import unfolded
 from collector.incidents.redaction import Redactor
 from collector.replay import replay
 from collector.sources import files
@@ -19,35 +19,34 @@ from collector.store.filters import Filter
 from collector.store.reader import Reader
 from collector.store.schema import open_for_writing
 from collector.store.writer import Writer
-from collector.web.app import MAX_LIMIT, create_app
-from collector.web.server import Listener
+from collector.web.serving import Server
 
 RECORDINGS = Path(collector.__file__).parent / "demo"
 
 
 @click.command("demo")
-@options.listen
 @click.option("--database", metavar="URL-or-PATH", help="Keep the incidents here.  [default: a scratch file]")
-def command(listen: str, database: str | None) -> None:
+@serving.flags
+def command(server: Server, database: str | None) -> None:
     """Replay recordings of real failures into a scratch database, and serve it. Needs no cluster."""
-    with closing(Listener(listen)) as listener, tempfile.TemporaryDirectory(prefix="inquest-demo-") as scratch:
-        asyncio.run(_demonstrate(listener, database or str(Path(scratch) / "demo.db")))
+    with tempfile.TemporaryDirectory(prefix="inquest-demo-") as scratch:
+        asyncio.run(_demonstrate(server, database or str(Path(scratch) / "demo.db")))
 
 
-async def _demonstrate(listener: Listener, location: str) -> None:
+async def _demonstrate(server: Server, location: str) -> None:
     stop, health = stop_signal(), Health()
     health.busy("demo", "replaying")
-    async with open_for_writing(location) as database, listener.serving(create_app(Reader(database), health)):
+    async with open_for_writing(location) as database, server.serving(database, health):
         # Each was made on its own, so each is replayed on its own.
         for recording in files.find([RECORDINGS]):
             await replay(files.observations([recording]), Writer(database), cluster="demo", redactor=Redactor())
-        incidents = (await Reader(database).page(Filter(clusters=("demo",)), limit=MAX_LIMIT)).incidents
-        listing.print_table(incidents, wide=False)
+        incidents = (await Reader(database).page(Filter(clusters=("demo",)), limit=100)).incidents
+        listing.print_table(unfolded(incidents).rows, wide=False)
         example = next(each for each in incidents if each.occurrences > 1)
         click.echo("\nThese failures were caused and recorded on a real cluster. In another terminal, try:\n")
-        click.echo(f"  {_program()} show {example.id} --database {database.name}")
-        click.echo(f"  curl {listener.url}/api/v1/incidents/{example.id}\n")
-        click.echo(f"Serving until Ctrl-C at {listener.url}/api/v1/incidents")
+        click.echo(f"  {_program()} show {example.id} --server {server.url}")
+        click.echo(f"  {_program()} export -o html --server {server.url} > postmortem.html\n")
+        click.echo(f"Serving until Ctrl-C. Open {server.url}/")
         health.well("demo")
         await stop.wait()
 

@@ -3,13 +3,14 @@ from typing import Any
 
 import click
 
-from collector.cli import cluster, detail, documents, options, sheets
+from collector.cli import cluster, detail, documents, options
 from collector.config import Config
 from collector.errors import InquestError, NotFound
 from collector.explaining import Answer, Explainer
 from collector.kube.decoding import Unreadable
 from collector.kube.kinds import canonical_kind
 from collector.placement.manifests import Manifest
+from collector.reports import sheets
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
 
@@ -32,7 +33,7 @@ def command(target: str, namespace: str | None, output: str, config: Config, **w
         return
     rows = answer.scheduling.nodes if answer.scheduling else []
     sections = {
-        "Nodes": detail.indented(sheets.table(rows, wide=output == "wide")),
+        "Nodes": detail.table(sheets.table(rows, wide=output == "wide")),
         "Next steps": detail.bullets(answer.next_steps),
         "Reasoning": detail.bullets(answer.reasoning),
     }

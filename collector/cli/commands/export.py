@@ -1,35 +1,86 @@
 import asyncio
+import logging
+import os
+import secrets
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
 
 from collector import clock
-from collector.cli import documents, lookup, options, terminal
+from collector.cli import archive, documents, options, terminal
+from collector.disclosure.anonymizing import Anonymizer
+from collector.errors import InquestError
+from collector.reports.exporting import Selection, export
+from collector.reports.formats import FORMATS
 from collector.store.filters import Filter
-from collector.store.reader import Reader
-from collector.store.schema import open_for_reading
+
+log = logging.getLogger(__name__)
+
+_MIN_KEY_BYTES = 16
 
 
 @click.command("export")
 @click.argument("ids", metavar="[ID]...", nargs=-1)
+@options.option("--chain", is_flag=True, help="With each ID, its causes, its effects and its node's episode.")
 @options.filters
-@options.output(*documents.FORMATS)
-@options.database
-def command(ids: tuple[str, ...], output: str, database: str, **filters: Any) -> None:
-    """Write whole bundles: those with these IDs, or with none, every one that matches the filters."""
-    asyncio.run(_export(database, ids, Filter.parse(clock.now(), **filters), documents.ExportWriter(output)))
+@options.output(*FORMATS)
+@options.option("--anonymize", is_flag=True, help="Give aliases to names, images and addresses.")
+@options.option(
+    "--anonymize-key-file",
+    metavar="FILE",
+    type=options.FILE,
+    help="The secret that aliases follow from.  [default: one that is made and kept in ~/.local/share/inquest]",
+)
+@archive.flags
+def command(
+    ids: tuple[str, ...],
+    chain: bool,
+    output: str,
+    anonymize: bool,
+    anonymize_key_file: Path | None,
+    source: archive.Source,
+    **filters: Any,
+) -> None:
+    """Write the incidents with these IDs, or with none, all that match the filters.
+
+    json, yaml and jsonl hold whole bundles, csv a row for each, and markdown and html are a postmortem.
+    """
+    wanted = replace(Filter.parse(clock.now(), **filters), ids=ids)
+    anonymizer = Anonymizer(_key(anonymize_key_file)) if anonymize else None
+
+    async def write() -> None:
+        async with source.open() as store:
+            selection = await Selection.of(store, wanted, chain=chain)
+            with terminal.progress("exported", len(selection.ids) or await store.count(wanted)) as advance:
+                async for text in export(selection, FORMATS[output], clock.now(), anonymizer, advance):
+                    documents.put(text)
+
+    asyncio.run(write())
 
 
-async def _export(location: str, ids: tuple[str, ...], wanted: Filter, export: documents.ExportWriter) -> None:
-    async with open_for_reading(location) as database:
-        reader = Reader(database)
-        if ids:
-            # All are found first, so that a wrong id leaves no half-written export.
-            for bundle in {each.id: each for each in [await lookup.find(reader, prefix) for prefix in ids]}.values():
-                export.add(bundle)
-        else:
-            with terminal.progress("exported", await reader.count(wanted)) as advance:
-                async for bundle in reader.bundles(wanted):
-                    export.add(bundle)
-                    advance(1)
-    export.finish()
+def _key(path: Path | None) -> bytes:
+    """Without a secret, anyone could find a name by trying likely ones."""
+    if path is None:
+        return _own_key(options.data_folder() / "anonymize.key")
+    try:
+        key = path.read_bytes().strip()
+    except OSError as error:
+        raise InquestError(f"cannot read {path}: {error.strerror}; check --anonymize-key-file") from None
+    if len(key) < _MIN_KEY_BYTES:
+        raise InquestError(f"{path} has fewer than {_MIN_KEY_BYTES} bytes; fill it with `openssl rand -hex 32`")
+    return key
+
+
+def _own_key(path: Path) -> bytes:
+    key = secrets.token_hex(32).encode()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "wb") as file:
+            file.write(key)
+    except FileExistsError:
+        return _key(path)
+    except OSError as error:
+        log.warning("cannot keep a key in %s (%s), so the next export will have other aliases", path, error.strerror)
+    return key

@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from collector import clock, wording
-from collector.cli import cluster, detail, documents, options, sheets, terminal
+from collector.cli import cluster, detail, documents, options, terminal
 from collector.cli.planning import node_shape, read_manifests
 from collector.errors import InquestError
 from collector.placement import units
 from collector.placement.fitting import Fit, Fitter, Growth
 from collector.placement.inventory import LATEST, Inventory
+from collector.reports import sheets
 
 MAX_REPLICAS = 5000
 _PLACES_SHOWN = 12
@@ -95,7 +96,7 @@ def _render(fit: Fit, *, wide: bool) -> Iterator[str]:
     yield from detail.sections(
         {
             "The next is refused": detail.bullets(fit.refusals),
-            "What stops the next": detail.indented(sheets.table(fit.nodes, wide=wide)),
+            "What stops the next": detail.table(sheets.table(fit.nodes, wide=wide)),
             "Accelerator": detail.bullets(accelerator),
             "For the next": detail.bullets([*map(str, found.remedies), *found.would_not_help] if found else ()),
             "Not checked": detail.bullets(fit.unchecked),

@@ -23,18 +23,22 @@ from collector.store.writer import Writer
 @options.config
 @prometheus.flags
 def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config, **second_source: Any) -> None:
-    """Investigate recordings or kubectl dumps, and store the incidents. Importing twice adds nothing.
+    """Store the incidents of recordings, kubectl dumps or exports. Importing twice adds nothing.
 
     A PATH is a file, a folder or - for standard input, gzipped or not.
     """
-    observations = reading.read(paths)
+    observations = reading.contents(paths)
     # A file that is no Kubernetes data is refused before a database is made for it.
     first = list(islice(observations, 1))
     asyncio.run(_import(chain(first, observations), database, cluster, config, prometheus.Flags(**second_source)))
 
 
 async def _import(
-    observations: Iterable[Observation], location: str, cluster: str, config: Config, second_source: prometheus.Flags
+    observations: Iterable[Observation | Bundle],
+    location: str,
+    cluster: str,
+    config: Config,
+    second_source: prometheus.Flags,
 ) -> None:
     is_new: dict[str, bool] = {}
 

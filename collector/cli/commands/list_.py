@@ -3,12 +3,12 @@ from typing import Any
 
 import click
 
-from collector import clock
-from collector.cli import documents, listing, options
-from collector.incidents.bundle import SCHEMA_VERSION
+from collector import clock, wording
+from collector.cli import archive, documents, listing, options
+from collector.incidents import likeness
+from collector.incidents.bundle import SCHEMA_VERSION, Headline
+from collector.observations import Gap
 from collector.store.filters import Filter
-from collector.store.reader import Reader
-from collector.store.schema import open_for_reading
 
 _ALL = 2**30
 
@@ -16,22 +16,31 @@ _ALL = 2**30
 @click.command("list")
 @options.filters
 @options.option("--limit", type=click.IntRange(1, _ALL), metavar="N", help="Only the newest N.  [default: all]")
+@options.option("--unfolded", is_flag=True, help="A row for each incident of a storm, and for each brief wait.")
 @options.output("table", "wide", *documents.FORMATS)
-@options.database
-def command(limit: int | None, output: str, database: str, **filters: Any) -> None:
+@archive.flags
+def command(limit: int | None, unfolded: bool, output: str, source: archive.Source, **filters: Any) -> None:
     """List stored incidents, newest first, and the periods in which Inquest was blind."""
-    asyncio.run(_list(database, Filter.parse(clock.now(), **filters), limit or _ALL, output))
-
-
-async def _list(location: str, wanted: Filter, limit: int, output: str) -> None:
-    async with open_for_reading(location) as database:
-        reader = Reader(database)
-        page, gaps = await reader.page(wanted, limit=limit), await reader.gaps(wanted)
+    wanted = Filter.parse(clock.now(), **filters)
+    incidents, gaps = asyncio.run(_read(source, wanted, limit or _ALL))
     if output in documents.FORMATS:
-        documents.write({"schema_version": SCHEMA_VERSION, "incidents": page.incidents, "gaps": gaps}, output)
+        documents.write({"schema_version": SCHEMA_VERSION, "incidents": incidents, "gaps": gaps}, output)
         return
-    if page.incidents:
-        listing.print_table(page.incidents, wide=output == "wide")
-    else:
+    folded = (
+        likeness.unfolded(incidents) if unfolded else likeness.fold(incidents, keep_brief=not wanted.folds_brief_waits)
+    )
+    if folded.rows:
+        listing.print_table(folded.rows, wide=output == "wide")
+    elif not incidents:
         click.echo("No incidents found.", err=True)
+    away = [f"{wording.plural(folded.brief_waits, 'wait')} that ended within 2m"] * bool(folded.brief_waits)
+    if storms := [row.count for row in folded.rows if row.count > 1]:
+        away.append(f"{sum(storms):,} incidents in {wording.plural(len(storms), 'storm')}")
+    if away:
+        click.echo(f"Folded: {wording.listing(away)}; --unfolded shows each.")
     listing.print_gaps(gaps)
+
+
+async def _read(source: archive.Source, wanted: Filter, limit: int) -> tuple[list[Headline], list[Gap]]:
+    async with source.open() as store:
+        return (await store.page(wanted, limit=limit)).incidents, await store.gaps(wanted)

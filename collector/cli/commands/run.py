@@ -1,35 +1,33 @@
 import asyncio
-from contextlib import closing
 from typing import Any
 
 import click
 
 from collector import daemon
-from collector.cli import options, prometheus, terminal
+from collector.cli import options, prometheus, serving, terminal
 from collector.config import Config
 from collector.sources.live import Access
 from collector.stopping import stop_signal
-from collector.web.server import Listener
+from collector.web.serving import Server
 
 
 @click.command("run")
 @options.access
 @options.cluster(None, "The name that incidents are filed under.  [default: the kubeconfig's name for the cluster]")
 @options.database
-@options.listen
 @options.config
 @prometheus.flags
-def command(cluster: str | None, database: str, listen: str, config: Config, **flags: Any) -> None:
+@serving.flags
+def command(cluster: str | None, database: str, server: Server, config: Config, **flags: Any) -> None:
     """Watch a cluster, and store and serve its incidents, until SIGTERM or Ctrl-C."""
     terminal.start_logging(timed=True)
     second_source = prometheus.Flags(**{name: flags.pop(name) for name in list(flags) if name.startswith("prometheus")})
 
-    async def run(listener: Listener) -> None:
+    async def run() -> None:
         async with second_source.backfill(config) as backfill:
             access = Access(config=config, **flags)
             await daemon.run(
-                access, database=database, cluster=cluster, listener=listener, backfill=backfill, stop=stop_signal()
+                access, database=database, cluster=cluster, server=server, backfill=backfill, stop=stop_signal()
             )
 
-    with closing(Listener(listen)) as listener:
-        asyncio.run(run(listener))
+    asyncio.run(run())

@@ -1,13 +1,21 @@
-"""The listening socket. It is taken first of all, so that a busy port is reported before any work is done."""
+"""The listening socket."""
 
 import errno
+import logging
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from collector.errors import InquestError
+from collector.web.guards import is_loopback
+
+_log = logging.getLogger(__name__)
+# What is no HTTP gets its 400, and is no fault of ours to be logged with a traceback.
+_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 class Listener:
@@ -25,16 +33,20 @@ class Listener:
             raise InquestError(f"cannot listen on {address}: {why}; choose another with --listen") from None
 
     @property
-    def url(self) -> str:
+    def address(self) -> str:
         host, port, *_ = self._socket.getsockname()
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self._socket.getsockname()[0])
 
     @asynccontextmanager
-    async def serving(self, app: web.Application) -> AsyncIterator[None]:
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    async def serving(self, app: web.Application, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, logger=_log)
         await runner.setup()
         try:
-            await web.SockSite(runner, self._socket).start()
+            await web.SockSite(runner, self._socket, ssl_context=tls).start()
             yield
         finally:
             await runner.cleanup()

@@ -1,17 +1,38 @@
-"""An eligibility sheet as a table, with alike nodes grouped."""
+"""An eligibility sheet as a table or a grid, with alike nodes grouped."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from collector.cli import terminal
 from collector.placement import units
 from collector.placement.findings import Blocker, NodeRow
-from collector.placement.sheet import distance
+from collector.placement.sheet import distance, label
+from collector.reports.table import Table, more
 
 _GROUPS_SHOWN, _NAMES_SHOWN, _HOLDERS_SHOWN = 20, 2, 3
 
 
-def table(rows: Sequence[NodeRow], *, wide: bool = False) -> Iterator[str]:
+def table(rows: Sequence[NodeRow], *, wide: bool = False) -> Table:
+    groups, note = _groups(rows, wide=wide)
+    lines = []
+    for group in groups:
+        reasons = [(each.filter, why) for each, why in _reasons(group)] or [("none", group[0].warning or "eligible")]
+        lines += [("" if place else _names(group), *reason) for place, reason in enumerate(reasons)]
+    return Table(("Nodes", "Filter", "Why"), lines, note)
+
+
+def grid(rows: Sequence[NodeRow]) -> Table:
+    """A column for each filter or resource that blocks some node. A cell is empty where the nodes pass."""
+    groups, note = _groups(rows, wide=False)
+    columns = list(dict.fromkeys(label(each) for group in groups for each in group[0].blockers)) or ["All filters"]
+    lines = []
+    for group in groups:
+        reasons = [(label(each), why.removeprefix(f"{each.resource}: ")) for each, why in _reasons(group)]
+        cells = ("; ".join(why for name, why in reasons if name == column) for column in columns)
+        lines.append((_names(group) + (f" ({group[0].warning})" if group[0].warning else ""), *cells))
+    return Table(("Nodes", *columns), lines, note)
+
+
+def _groups(rows: Sequence[NodeRow], *, wide: bool) -> tuple[list[list[NodeRow]], str]:
     """The nodes that came nearest stand first."""
     groups: defaultdict[object, list[NodeRow]] = defaultdict(list)
     for row in sorted(rows, key=distance):
@@ -19,19 +40,15 @@ def table(rows: Sequence[NodeRow], *, wide: bool = False) -> Iterator[str]:
             row.name if wide else tuple((each.filter, each.resource or _kind(each)) for each in row.blockers)
         ].append(row)
     shown = list(groups.values())[: None if wide else _GROUPS_SHOWN]
-    lines: list[Sequence[object]] = [("NODES", "FILTER", "WHY")]
-    for group in shown:
-        first, others = group[0], len(group) - _NAMES_SHOWN
-        names = ", ".join(row.name for row in group[:_NAMES_SHOWN]) + (f" and {others:,} more" if others > 0 else "")
-        reasons = [
-            (each.filter, _why([row.blockers[place] for row in group])) for place, each in enumerate(first.blockers)
-        ]
-        for place, (name, why) in enumerate(reasons or [("none", first.warning or "eligible")]):
-            lines.append(("" if place else names, name, why))
-    if rows:
-        yield from terminal.table(lines)
-    if hidden := len(rows) - sum(map(len, shown)):
-        yield f"and {hidden:,} more nodes, in -o json"
+    return shown, more(len(rows) - sum(map(len, shown)), " nodes, in the JSON")
+
+
+def _names(group: list[NodeRow]) -> str:
+    return f"{', '.join(row.name for row in group[:_NAMES_SHOWN])} {more(len(group) - _NAMES_SHOWN, '')}".rstrip()
+
+
+def _reasons(group: list[NodeRow]) -> list[tuple[Blocker, str]]:
+    return [(each, _why([row.blockers[place] for row in group])) for place, each in enumerate(group[0].blockers)]
 
 
 def _kind(blocker: Blocker) -> str:

@@ -1,0 +1,36 @@
+import asyncio
+
+import click
+
+from collector import clock, wording
+from collector.cli import options
+from collector.errors import InquestError
+from collector.incidents.bundle import Pin
+from collector.reports.exporting import find
+from collector.store.pins import MAX_NOTE, Pins
+from collector.store.reader import Reader
+from collector.store.schema import open_for_reading
+
+
+@click.command("pin")
+@click.argument("incident_id", metavar="ID")
+@options.option("--note", "-m", metavar="TEXT", help="Why it is kept. It replaces an earlier note.")
+@click.option("--remove", is_flag=True, help="Take the pin away.")
+@options.database
+def command(incident_id: str, note: str | None, remove: bool, database: str) -> None:
+    """Keep an incident past retention, with its chain, series and gaps. `inquest list --pinned` lists the pinned."""
+    if note and len(note) > MAX_NOTE:
+        raise InquestError(f"--note has {len(note):,} characters; give at most {MAX_NOTE:,}")
+    click.echo(asyncio.run(_pin(database, incident_id, note, remove=remove)))
+
+
+async def _pin(location: str, prefix: str, note: str | None, *, remove: bool) -> str:
+    async with open_for_reading(location) as database:
+        incident, pins = await find(Reader(database), prefix), Pins(database)
+        if remove:
+            await pins.unpin(incident)
+            return f"{incident.id} is no longer pinned" if incident.pin else f"{incident.id} was not pinned"
+        before = incident.pin or Pin(clock.now().replace(microsecond=0), "")
+        kept = await pins.pin(incident, Pin(before.at, before.note if note is None else note))
+    chain = f", with {wording.plural(len(kept) - 1, 'incident')} linked to it" if len(kept) > 1 else ""
+    return f"{incident.id} is pinned{chain}"

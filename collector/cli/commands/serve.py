@@ -1,0 +1,69 @@
+import asyncio
+import logging
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import click
+
+from collector.cli import options, reading, serving, terminal
+from collector.config import Config
+from collector.errors import InquestError
+from collector.health import Health
+from collector.replay import replay
+from collector.stopping import run_until, stop_signal
+from collector.store.database import Database
+from collector.store.reader import Reader
+from collector.store.records import StoreError
+from collector.store.schema import open_for_reading, open_for_writing
+from collector.store.writer import Writer
+from collector.web.serving import Server
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 2
+
+
+@click.command("serve")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=options.FILE)
+@options.database
+@options.cluster(None, "The name that files are filed under, and that --auth kubernetes speaks for.")
+@options.kubeconfig
+@options.config
+@serving.flags
+def command(
+    paths: tuple[Path, ...], database: str, cluster: str | None, config: Config, server: Server, **access: str | None
+) -> None:
+    """Serve the pages and the API with no collector: from a database, or from recordings, dumps and exports."""
+    if paths and options.is_typed("database"):
+        raise InquestError("files and --database are both given; `inquest import` the files into it first")
+    terminal.start_logging(timed=True)
+
+    async def serve() -> None:
+        async with AsyncExitStack() as stack:
+            if paths:
+                contents = reading.contents(paths)
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="inquest-"))
+                store = await stack.enter_async_context(open_for_writing(f"{scratch}/files.db"))
+                name = cluster or options.DEFAULT_CLUSTER
+                await replay(contents, Writer(store), cluster=name, redactor=config.redactor())
+            else:
+                store = await stack.enter_async_context(open_for_reading(database))
+            stop, health = stop_signal(), Health()
+            async with server.serving(store, health, cluster=cluster, **access):
+                log.info("serving %s at %s", "the files" if paths else store.name, server.url)
+                await run_until(stop, _check(store, health))
+
+    asyncio.run(serve())
+
+
+async def _check(database: Database, health: Health) -> None:
+    """With no collector to notice an outage, readiness would go on saying yes."""
+    feed = Reader(database).feed
+    while True:
+        try:
+            await feed.head()
+            health.well("database")
+        except StoreError as error:
+            health.failing("database", str(error))
+        await asyncio.sleep(_CHECK_SECONDS)

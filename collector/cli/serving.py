@@ -1,0 +1,39 @@
+"""The flags of the commands that serve the site."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import fields
+from functools import wraps
+from typing import Any
+
+import click
+
+from collector.cli import options
+from collector.web.serving import Server, Settings
+
+
+def flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command a `server`, which already has its socket."""
+
+    @options.option(
+        "--listen", metavar="HOST:PORT", default="127.0.0.1:8080", show_default=True, help="Where to serve HTTP."
+    )
+    @options.option(
+        "--auth",
+        type=click.Choice(("token", "kubernetes", "none")),
+        help="Who may read: holders of one token; those who may get the pods; or anyone. Needed off loopback.",
+    )
+    @options.token("The token that readers must give. It implies --auth token.")
+    @options.option("--tls-cert-file", metavar="FILE", type=options.FILE, help="Serve HTTPS with this certificate.")
+    @options.option("--tls-key-file", metavar="FILE", type=options.FILE, help="Its private key.")
+    @options.option(
+        "--path-prefix", metavar="PATH", default="", help="Where an ingress puts the site, such as /inquest."
+    )
+    @options.option("--allow-host", metavar="NAME", multiple=True, help="A name to answer to besides localhost.")
+    @wraps(command)
+    def with_server(**given: Any) -> Any:
+        settings = Settings(**{field.name: given.pop(field.name) for field in fields(Settings)})
+        with closing(Server(settings)) as server:
+            return command(server=server, **given)
+
+    return with_server

@@ -1,0 +1,43 @@
+"""Label selectors as `kubectl -l` takes them."""
+
+import re
+from collections.abc import Iterable
+
+from collector.kube.selectors import Requirement
+
+_KEY, _VALUE = r"[A-Za-z0-9][-A-Za-z0-9_./]{0,316}", r"[-A-Za-z0-9_.]{0,63}"
+_REQUIREMENT = re.compile(
+    rf"""(?: ![ ]?(?P<absent>{_KEY})
+           | (?P<key>{_KEY}) (?: [ ]?(?P<sign>==|!=|=)[ ]?(?P<value>{_VALUE})
+                               | [ ](?P<word>in|notin)[ ]?\((?P<values>[^()]*)\) )? )
+        [ ]? (?:,[ ]?(?!$)|$)""",
+    re.VERBOSE,
+)
+
+
+def parse_selector(text: str) -> tuple[Requirement, ...]:
+    text, at, requirements = " ".join(text.split()), 0, []
+    while at < len(text):
+        match = _REQUIREMENT.match(text, at)
+        requirement = match and _requirement(match)
+        if not match or not requirement or not all(re.fullmatch(_VALUE, each) for each in requirement.values):
+            raise ValueError(f"cannot be read from {text[at : at + 40]!r}")
+        requirements.append(requirement)
+        at = match.end()
+    return tuple(requirements)
+
+
+def format_selector(requirements: Iterable[Requirement]) -> str:
+    forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+    return ",".join(forms[each.operator].format(each.key, ",".join(each.values)) for each in requirements)
+
+
+def _requirement(match: re.Match[str]) -> Requirement:
+    if match["absent"]:
+        return Requirement(match["absent"], "DoesNotExist")
+    if match["sign"]:
+        return Requirement(match["key"], "NotIn" if match["sign"] == "!=" else "In", (match["value"],))
+    if match["word"]:
+        values = tuple(each.strip() for each in match["values"].split(","))
+        return Requirement(match["key"], "In" if match["word"] == "in" else "NotIn", values)
+    return Requirement(match["key"], "Exists")

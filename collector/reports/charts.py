@@ -1,0 +1,218 @@
+"""The geometry of charts. Across, it is in percent, so that a chart fills any width while its text keeps its size."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from collector import wording
+from collector.coverage import Period
+from collector.incidents.bundle import Bundle, Signal
+from collector.incidents.causes import Category
+from collector.incidents.finding import AFTER, BEFORE
+from collector.reports import figures
+from collector.signals import names
+
+# In pixels: the plot has room for a label above it, and for the times below.
+TOP, BOTTOM, HEIGHT = 22, 150, 172
+EPOCH = datetime.fromtimestamp(0, UTC)
+_MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 720, 1440, 2 * 1440, 7 * 1440, 28 * 1440, 91 * 1440, 364 * 1440)
+_STEPS = (timedelta(seconds=15), timedelta(seconds=30), *(timedelta(minutes=each) for each in _MINUTES))
+_MAX_BARS, _MAX_TICKS, _MAX_DOTS = 60, 6, 60
+# A line across a longer silence would show figures that nobody measured.
+_SILENCE = timedelta(seconds=90)
+
+
+@dataclass(frozen=True)
+class Level:
+    y: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Moment:
+    x: float
+    at: datetime
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Band:
+    x: float
+    width: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Bar:
+    x: float
+    width: float
+    period: Period
+    parts: list[tuple[Category, float, float, int]]  # Each with its top, its height and its count.
+
+
+@dataclass(frozen=True)
+class Frame:
+    period: Period
+    top: float
+
+    def x(self, at: datetime) -> float:
+        start, end = self.period
+        return round(min(max((at - start) / (end - start), 0), 1) * 100, 2)
+
+    def y(self, value: float) -> float:
+        return round(BOTTOM - max(value, 0) / self.top * (BOTTOM - TOP), 1)
+
+    @property
+    def ticks(self) -> list[Moment]:
+        start, end = self.period
+        step = _step((end - start) / _MAX_TICKS)
+        times = (floor(start, step) + step * count for count in range(_MAX_TICKS + 2))
+        form = "%H:%M:%S" if step < timedelta(minutes=1) else "%H:%M" if step < timedelta(days=1) else "%Y-%m-%d"
+        # A label at the very edge would be cut.
+        return [Moment(self.x(at), at, at.strftime(form)) for at in times if 7 < self.x(at) < 93]
+
+    def bands(self, periods: Iterable[tuple[datetime, datetime, str]]) -> list[Band]:
+        placed = ((self.x(start), self.x(end), label) for start, end, label in periods)
+        return [Band(left, max(round(right - left, 2), 0.3), label) for left, right, label in placed if right > left]
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    description: str
+    frame: Frame
+    levels: list[Level]
+    lines: list[str]  # Each as the points of a polyline.
+    dots: list[Dot]
+    threshold: Level | None
+    failures: list[Moment]
+    blind: list[Band]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    frame: Frame
+    interval: timedelta
+    levels: list[Level]
+    bars: list[Bar]
+    blind: list[Band]
+
+
+def floor(at: datetime, step: timedelta) -> datetime:
+    return at - (at - EPOCH) % step
+
+
+def interval_for(period: Period) -> timedelta:
+    return max(_step((period[1] - period[0]) / _MAX_BARS), timedelta(minutes=1))
+
+
+def histogram(
+    period: Period, counts: Mapping[datetime, Mapping[Category, int]], blind: Iterable[tuple[datetime, datetime, str]]
+) -> Histogram:
+    interval = interval_for(period)
+    top = _round_up(max((sum(each.values()) for each in counts.values()), default=0), "count")
+    frame = Frame((floor(period[0], interval), floor(period[1], interval) + interval), top)
+    bars = []
+    for start, by_category in sorted(counts.items()):
+        parts, bottom = [], float(BOTTOM)
+        for category, count in by_category.items():
+            # One incident beside a storm must still show.
+            height = max(round(BOTTOM - frame.y(count), 1), 3)
+            parts.append((category, bottom := round(bottom - height, 1), height, count))
+        left, width = frame.x(start), frame.x(start + interval) - frame.x(start)
+        bars.append(Bar(round(left + width * 0.1, 2), round(width * 0.8, 2), (start, start + interval), parts))
+    return Histogram(frame, interval, _levels(frame, "count"), bars, frame.bands(blind))
+
+
+def curves(bundle: Bundle) -> tuple[list[Curve], list[Curve]]:
+    """Those that the verdict turns on, and the rest."""
+    signals = figures.distinct(bundle.signals)
+    times = [at for signal in signals for at, _ in signal.points]
+    # Of a kill loop that has run for hours, the latest kill is drawn.
+    if times and max(times) - min(times) > 4 * BEFORE:
+        times = [at for at in times if at >= bundle.last_seen - BEFORE] or times
+    if not times:
+        return [], []
+    period = min(*times, bundle.last_seen), max(*times, bundle.last_seen + AFTER / 4)
+    kills = [kill.at for kill in bundle.oom.kills] if bundle.oom else []
+    word = "killed" if kills else "evicted" if bundle.eviction else "failed"
+    failures = [(at, word) for at in kills or [bundle.last_seen]]
+    blind = [(gap.start, gap.end or period[1], gap.reason) for gap in bundle.gaps if gap.source == "summary"]
+    drawn = list(filter(None, (curve(signal, period, failures, blind) for signal in signals)))
+    by_name = {each.name: each for each in drawn}
+    telling = [by_name[name] for name in dict.fromkeys(_telling(bundle)) if name in by_name] or drawn[:2]
+    return telling, [each for each in drawn if each not in telling]
+
+
+def curve(
+    signal: Signal,
+    period: Period,
+    failures: Sequence[tuple[datetime, str]],
+    blind: Iterable[tuple[datetime, datetime, str]] = (),
+    silence: timedelta = _SILENCE,
+) -> Curve | None:
+    points = [(at, value) for at, value in signal.points if period[0] <= at <= period[1]]
+    if not points:
+        return None
+    frame = Frame(period, _round_up(max(signal.threshold or 0, *(value for _, value in points)), signal.unit))
+    runs: list[list[tuple[datetime, int]]] = []
+    for point in points:
+        before = runs[-1][-1][0] if runs else None
+        # A line across a kill would show the container shrinking towards it.
+        was_killed = (
+            before and names.is_of_container(signal.name) and any(before <= at < point[0] for at, _ in failures)
+        )
+        if before is None or was_killed or point[0] - before > silence:
+            runs.append([])
+        runs[-1].append(point)
+    dotted = points if len(points) <= _MAX_DOTS else [run[0] for run in runs if len(run) == 1]
+    lowest, highest, line = figures.extremes(signal)
+    kind = "limit" if signal.threshold_source == "limit" else "threshold"
+    return Curve(
+        name=signal.name,
+        description=f"{lowest} to {highest}" + ("" if signal.source == "kubelet" else f", from {signal.source}"),
+        frame=frame,
+        levels=_levels(frame, signal.unit),
+        lines=[" ".join(f"{frame.x(at)},{frame.y(value)}" for at, value in run) for run in runs],
+        dots=[
+            Dot(frame.x(at), frame.y(value), f"{wording.amount(value, signal.unit)} at {at:%H:%M:%S} UTC")
+            for at, value in dotted
+        ],
+        threshold=None if signal.threshold is None else Level(frame.y(signal.threshold), f"{kind} {line}"),
+        failures=[Moment(frame.x(at), at, label) for at, label in failures if period[0] <= at <= period[1]],
+        blind=frame.bands(blind),
+    )
+
+
+def _telling(bundle: Bundle) -> Iterator[str]:
+    if bundle.oom:
+        yield from (names.container_memory(bundle.container or ""), names.MEMORY)
+    if eviction := bundle.eviction:
+        yield eviction.signal or ""
+        by_resource = {"memory": names.POD_MEMORY, "inodes": names.POD_INODES, "pids": names.POD_PROCESSES}
+        yield by_resource.get(eviction.resource or "", names.POD_STORAGE)
+
+
+def _step(at_least: timedelta) -> timedelta:
+    return next((each for each in _STEPS if each >= at_least), _STEPS[-1] * math.ceil(at_least / _STEPS[-1]))
+
+
+def _round_up(value: float, unit: str) -> float:
+    """To a figure whose half is round too."""
+    value = max(value, 2)
+    scale = 1024 ** int(math.log(value, 1024)) if unit == "bytes" else 1
+    magnitude = 10 ** int(math.log10(value / scale))
+    tops = (scale * magnitude * each for each in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10))
+    return float(next((top for top in tops if top >= value and top % 2 == 0), value))
+
+
+def _levels(frame: Frame, unit: str) -> list[Level]:
+    return [Level(frame.y(value), wording.amount(round(value), unit)) for value in (frame.top / 2, frame.top)]

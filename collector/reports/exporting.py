@@ -1,0 +1,100 @@
+"""An export, from the choice of its incidents to its text."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from collector.disclosure.anonymizing import Anonymizer
+from collector.errors import InquestError, NotFound
+from collector.incidents.bundle import Bundle, Headline
+from collector.incidents.likeness import State
+from collector.observations import Gap
+from collector.reports.formats import Format
+from collector.reports.postmortem import Draft
+from collector.store.filters import Filter, storable
+from collector.store.replies import Archive
+
+
+async def find(archive: Archive, prefix: str) -> Headline:
+    """By its id, or by as much of the start of it as is unique."""
+    wanted = Filter(ids=(storable(prefix),), states=tuple(State))
+    found = (await archive.page(wanted, limit=4)).incidents if prefix.isalnum() else []
+    if len(found) > 1:
+        raise InquestError(
+            f"several ids start with {prefix!r} ({', '.join(each.id for each in found)}); give more of one"
+        )
+    if not found:
+        raise NotFound(f"no incident has the id {prefix!r}; `inquest list` shows the ids")
+    return found[0]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The incidents with these ids, or with none, all that match the filter."""
+
+    archive: Archive
+    wanted: Filter
+    ids: Sequence[str] = ()
+
+    @classmethod
+    async def of(cls, archive: Archive, wanted: Filter, *, chain: bool) -> "Selection":
+        """Named incidents are all found first, so that a wrong id leaves no half-written export."""
+        if chain and not wanted.ids:
+            raise InquestError("chain needs the id of an incident; give one")
+        named = {each.id: each for each in [await find(archive, prefix) for prefix in wanted.ids]}
+        for incident in list(named.values()) if chain else ():
+            named |= {each.id: each for each in await archive.related(incident)}
+        return cls(archive, wanted, list(named))
+
+    async def bundles(self) -> AsyncIterator[Bundle]:
+        if not self.ids:
+            async for each in self.archive.bundles(self.wanted):
+                yield each
+        for incident_id in self.ids:
+            if bundle := await self.archive.bundle(incident_id):
+                yield bundle
+
+    async def blind_spots(self, now: datetime) -> list[Gap]:
+        """Of a period as a whole: a report must not pass off blindness as quiet."""
+        wanted, gaps = self.wanted, list[Gap]()
+        if self.ids:
+            return gaps
+        if wanted.since is None or wanted.since >= now:
+            return [gap for gap in await self.archive.gaps(wanted) if gap.node is None]
+        window = wanted.since, min(wanted.until or now, now)
+        for report in await self.archive.coverage(Filter(clusters=wanted.clusters), window):
+            source = f"cluster {report.cluster}"
+            gaps += (
+                Gap(source=source, start=each.start, end=each.end, reason=each.reason) for each in report.watch.blind
+            )
+        return gaps
+
+
+async def export(
+    selection: Selection,
+    form: Format,
+    now: datetime,
+    anonymizer: Anonymizer | None = None,
+    on_bundle: Callable[[int], object] = int,
+) -> AsyncIterator[str]:
+    wanted = selection.wanted
+    draft = Draft(keep_brief=True) if selection.ids else Draft(wanted.since, wanted.until, State.BRIEF in wanted.states)
+    if anonymizer:
+        # One bundle's text may name what only another has a field for.
+        async for bundle in selection.bundles():
+            anonymizer.learn(bundle)
+    if form.is_report:
+        draft.gaps = [_anonymous(gap, anonymizer) for gap in await selection.blind_spots(now)]
+    writer = form.writer(draft)
+    async for bundle in selection.bundles():
+        if text := writer.add(anonymizer.bundle(bundle) if anonymizer else bundle):
+            yield text
+        on_bundle(1)
+        await asyncio.sleep(0)
+    # A report takes long enough to lay out that a collector beside it should go on meanwhile.
+    yield await asyncio.to_thread(writer.finish)
+
+
+def _anonymous(gap: Gap, anonymizer: Anonymizer | None) -> Gap:
+    return anonymizer.gap(gap) if anonymizer else gap

@@ -1,0 +1,79 @@
+"""The environments in which pages and reports are rendered. Whatever a template prints is made text first."""
+
+import re
+from datetime import datetime
+from importlib import resources
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from collector import wording
+from collector.incidents import likeness
+from collector.reports import charts, figures, forensics, names, sheets
+
+_MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)")
+_NUMBERED = re.compile(r"\d+")
+
+
+class Markdown(str):
+    """Text that is to stand as it is."""
+
+
+def stylesheet() -> str:
+    return (resources.files(__package__) / "templates/document.css").read_text()
+
+
+def html_environment(*packages: str) -> Environment:
+    environment = _environment(*packages, autoescape=True, finalize=_as_html)
+    environment.filters["lines"] = lambda text: Markup("\n").join(map(wording.visible, text.expandtabs().split("\n")))
+    return environment
+
+
+def markdown_environment() -> Environment:
+    environment = _environment(finalize=_as_markdown)
+    environment.filters |= {"fenced": _fenced, "verbatim": Markdown}
+    return environment
+
+
+def _environment(*packages: str, **settings: Any) -> Environment:
+    loader = ChoiceLoader([PackageLoader(name) for name in (*packages, "collector.reports")])
+    environment = Environment(
+        loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, auto_reload=False, **settings
+    )
+    modules = (charts, figures, forensics, likeness, names, sheets, wording)
+    environment.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
+    environment.filters["number"] = "{:,}".format
+    return environment
+
+
+def _as_html(value: object) -> object:
+    if isinstance(value, datetime):
+        return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M:%S} UTC</time>').format(wording.timestamp(value), value)
+    if isinstance(value, Markup | int | float):
+        return value
+    return "\N{EN DASH}" if value is None else wording.visible(value)
+
+
+def _as_markdown(value: object) -> str:
+    if isinstance(value, Markdown):
+        return value
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    text = "n/a" if value is None else wording.visible(value).strip()
+    # An @ would summon a person in a tracker.
+    entities = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"})
+    return _MARKUP.sub(_escaped, text).translate(entities)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    """A number and a full stop make a list only at the start of a line."""
+    begins_a_list = _NUMBERED.fullmatch(match.string, 0, match.start())
+    follows_a_number = match[0] in ".)" and match.string[match.start() - 1].isdigit()
+    return match[0] if follows_a_number and not begins_a_list else f"\\{match[0]}"
+
+
+def _fenced(text: str) -> Markdown:
+    lines = "\n".join(map(wording.visible, text.expandtabs().splitlines()))
+    fence = "`" * max(3, max(map(len, re.findall("`+", lines)), default=0) + 1)
+    return Markdown(f"{fence}text\n{lines}\n{fence}")

@@ -1,0 +1,115 @@
+"""A filter, within what its reader may see, as SQL."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, Table, and_, false, func, or_, select
+
+from collector.disclosure.scope import EVERYTHING, Scope
+from collector.incidents.likeness import State
+from collector.kube.selectors import Requirement
+from collector.store import tables
+from collector.store.filters import Filter
+
+Condition = ColumnElement[bool]
+
+# An incident that lasts longer has `long_until`, by which it is found without reading all that began before a period.
+LONG = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Search:
+    wanted: Filter
+    scope: Scope = EVERYTHING
+    sqlite: bool = False
+
+    def narrowed(self, **fields: Any) -> "Search":
+        return replace(self, wanted=replace(self.wanted, **fields))
+
+    def matches(self, table: Table) -> list[Condition]:
+        """All but the time."""
+        conditions = list(self._conditions(table))
+        # SQLite has no statistics, so it is told that only the first, the most telling, is worth an index.
+        return [*conditions[:1], *map(func.likely, conditions[1:])] if self.sqlite else conditions
+
+    def overlaps(self, start: ColumnElement[Any], end: ColumnElement[Any]) -> Iterator[Condition]:
+        if self.wanted.since:
+            yield or_(end.is_(None), end >= self.wanted.since)
+        if self.wanted.until:
+            yield start <= self.wanted.until
+
+    def selects(self, columns: Sequence[ColumnElement[Any]], *more: Condition) -> list[Select[Any]]:
+        """The matching incidents: those that began in or just before the period, then those that began long before."""
+        incidents, since = tables.incidents.c, self.wanted.since
+        conditions = [*self.matches(tables.incidents), *more]
+        recent = select(*columns).where(*conditions, *self.overlaps(incidents.first_seen, incidents.lasted_until))
+        if since is None:
+            return [recent]
+        # As a column of their own, the conditions cannot draw the planner to another index.
+        lasting = (
+            select(*columns, and_(*conditions, incidents.first_seen < since - LONG).label("matches"))
+            .where(incidents.long_until >= since)
+            .cte()
+            .prefix_with("MATERIALIZED")
+        )
+        return [recent.where(incidents.first_seen >= since - LONG), select(*lasting.c[:-1]).where(lasting.c.matches)]
+
+    def _conditions(self, table: Table) -> Iterator[Condition]:
+        wanted, scope, columns = self.wanted, self.scope, table.c
+        if wanted.ids:
+            yield or_(*(_starts_with(columns.id, prefix) for prefix in wanted.ids))
+        if wanted.pinned:
+            yield columns.id.in_(select(tables.pins.c.id))
+        for name, values in (("pod", wanted.pods), ("episode", wanted.episodes)):
+            if values:
+                yield columns[name].in_(values)
+        if wanted.workloads:
+            yield or_(*(_is_workload(table, kind, name) for kind, name in wanted.workloads))
+        if wanted.nodes:
+            yield columns.node.in_(wanted.nodes)
+        yield from (_has_label(table, each) for each in wanted.selector)
+        states = (*wanted.states, *([State.BRIEF] if State.RESOLVED in wanted.states else ()))
+        are_few = State.BRIEF not in states
+        choices = (
+            ("state", states if are_few else ()),
+            ("namespace", wanted.namespaces),
+            ("cause", wanted.causes),
+            ("category", wanted.categories),
+            ("cluster", wanted.clusters),
+            ("state", () if are_few else states),
+        )
+        yield from (columns[name].in_(map(str, values)) for name, values in choices if values)
+        if scope.namespaces is not None:
+            yield columns.namespace.in_(sorted(scope.namespaces))
+        if scope.cluster is not None:
+            yield columns.cluster == scope.cluster
+        if not states:
+            yield columns.state != State.WITHDRAWN.value
+        if wanted.without_brief:
+            yield columns.state != State.BRIEF.value
+        sees_all = scope.namespaces is None and scope.logs is None
+        for word in wanted.words:
+            texts = (columns.text, columns.private_text) if sees_all else (columns.text,)
+            yield or_(*(each.contains(word, autoescape=True) for each in texts))
+
+
+def _starts_with(column: ColumnElement[str], prefix: str) -> Condition:
+    """A range, which an index serves. Ids are hexadecimal, and every collation puts a z after them."""
+    return and_(column >= prefix, column < prefix + "z") if not prefix.strip("0123456789abcdef") else false()
+
+
+def _is_workload(table: Table, kind: str | None, name: str) -> Condition:
+    columns = table.c
+    if "*" in name:
+        return columns.family.in_(f"{each}/{name}" for each in ("Pod", "Job") if kind in (None, each.lower()))
+    named = columns.workload_name == name
+    return and_(named, func.lower(columns.workload_kind) == kind) if kind else named
+
+
+def _has_label(table: Table, requirement: Requirement) -> Condition:
+    labels = tables.labels.c
+    sets = select(labels.label_set).where(labels.key == requirement.key)
+    found = table.c.label_set.in_(sets.where(labels.value.in_(requirement.values)) if requirement.values else sets)
+    return found if requirement.operator in ("In", "Exists") else ~found

@@ -1,0 +1,57 @@
+"""Reads the feed of changes. Each reader pages through it at their own pace, so a slow one holds nothing."""
+
+import asyncio
+import time
+
+from sqlalchemy import func, select
+
+from collector.incidents.bundle import Headline
+from collector.incidents.likeness import State
+from collector.store import tables
+from collector.store.conditions import Search
+from collector.store.database import Database
+from collector.store.packing import unpack
+from collector.store.replies import Change
+
+POLL_SECONDS = 0.2
+_CHANGES_PER_READ = 200
+_changes = tables.changes.c
+
+
+class Feed:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = asyncio.Lock()
+        self._head, self._read_at = 0, -float("inf")
+
+    async def head(self, *, fresh: bool = False) -> int:
+        """The number of the newest change. However many follow the feed, it is asked for once in a poll."""
+        async with self._lock:
+            if fresh or time.monotonic() - self._read_at >= POLL_SECONDS:
+                async with self._database.transaction() as connection:
+                    self._head = await connection.scalar(select(tables.feed.c.head)) or 0
+                self._read_at = time.monotonic()
+        return self._head
+
+    async def read(self, search: Search, after: int, head: int) -> list[Change]:
+        """The next changes that match, up to `head`. The last one's id is where to go on from."""
+        if after > head and after > (newest := await self.head(fresh=True)):
+            return [Change(newest, "reset")]
+        if after >= head:
+            return []
+        last = min(head, after + _CHANGES_PER_READ)
+        # Whoever was told of an incident must be told of its withdrawal.
+        search = search.narrowed(states=(*(search.wanted.states or State), State.WITHDRAWN))
+        query = select(_changes.number, _changes.headline).where(
+            _changes.number.between(after + 1, last),
+            *search.matches(tables.changes),
+            *search.overlaps(_changes.first_seen, _changes.lasted_until),
+        )
+        async with self._database.transaction() as connection:
+            rows = (await connection.execute(query.order_by(_changes.number))).all()
+            # Asked second, so that nothing can have been trimmed unnoticed.
+            oldest = await connection.scalar(select(func.min(_changes.number))) or head + 1
+        if oldest > after + 1:
+            return [Change(oldest - 1, "reset")]
+        changes = [Change(row.number, "incident", unpack(row.headline, Headline)) for row in rows]
+        return changes if changes and changes[-1].id == last else [*changes, Change(last, "position")]

@@ -1,0 +1,58 @@
+"""Enters revisions in the list, the tallies and the feed, within the transaction that stores them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from collector.store import tables, tallies
+from collector.store.database import Database
+from collector.store.rows import Row
+
+# How far behind a reader of the stream may fall.
+FEED_LENGTH = 100_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Row
+    labels: list[Row]
+    only_if_newer: bool  # It comes from an export, which must not undo what this store has learnt since.
+
+
+async def enter(database: Database, connection: AsyncConnection, entries: Sequence[Entry]) -> set[str]:
+    """Returns the ids that changed."""
+    if not entries:
+        return set()
+    # A sequence would hand out numbers in another order than that of the commits, and a reader would miss some.
+    # The lock on this row makes writers take turns, which also keeps the tallies exact.
+    counter = tables.feed.c.head
+    head = await connection.scalar(tables.feed.update().values(head=counter).returning(counter))
+    incidents = tables.incidents
+    stored = await connection.execute(select(incidents).where(incidents.c.id.in_(each.row["id"] for each in entries)))
+    before = {row["id"]: dict(row) for row in stored.mappings()}
+    after: dict[str, Row] = {}
+    for entry in entries:
+        if _is_news(entry, after.get(entry.row["id"]) or before.get(entry.row["id"])):
+            after[entry.row["id"]] = entry.row
+    if not after:
+        return set()
+    labels = {(row["label_set"], row["key"]): row for entry in entries for row in entry.labels}
+    await database.upsert(connection, tables.labels, list(labels.values()))
+    await database.upsert(connection, incidents, list(after.values()))
+    replaced = (before[key] for key in after if key in before)
+    await database.upsert(connection, tables.tallies, tallies.deltas(replaced, after.values()), adding="count")
+    changes = [{**row, "number": number} for number, row in enumerate(after.values(), (head or 0) + 1)]
+    await connection.execute(tables.changes.insert(), changes)
+    head = changes[-1]["number"]
+    await connection.execute(tables.feed.update().values(head=head))
+    await connection.execute(tables.changes.delete().where(tables.changes.c.number <= head - FEED_LENGTH))
+    return set(after)
+
+
+def _is_news(entry: Entry, known: Row | None) -> bool:
+    if known is None:
+        return True
+    # A commit whose answer was lost is made again, and must not be told twice.
+    return bool(entry.row["revision"] > known["revision"] if entry.only_if_newer else entry.row != known)

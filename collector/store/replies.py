@@ -1,0 +1,93 @@
+"""What readers are given. The API's replies and their schema are made of these, so fields are only ever added."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Literal, Protocol
+
+import msgspec
+
+from collector.coverage import Coverage, Period
+from collector.incidents.bundle import Bundle, Headline, Signal
+from collector.observations import Gap
+from collector.store.filters import Filter, Position
+
+
+class Page(msgspec.Struct):
+    """Newest first. `next` is the cursor of the page after, or null on the last."""
+
+    incidents: list[Headline]
+    next: str | None
+
+
+class Related(msgspec.Struct):
+    """An incident and all that are linked to it by cause, effect or a node's episode, oldest first."""
+
+    incidents: list[Headline]
+
+
+class Count(msgspec.Struct):
+    """`key` has a value for each field that was counted by. `start` begins the interval, where one was asked for."""
+
+    key: dict[str, str | None]
+    start: datetime | None
+    count: int
+
+
+class Counts(msgspec.Struct):
+    """In order of time, then the largest first. `total` includes what `limit` cut off."""
+
+    total: int
+    counts: list[Count]
+
+
+class Gaps(msgspec.Struct):
+    """Newest first."""
+
+    gaps: list[Gap]
+
+
+class Coverages(msgspec.Struct):
+    clusters: list[Coverage]
+
+
+class Series(msgspec.Struct):
+    """A node's signals. Where samples are closer than `step_seconds`, a point is the lowest of its step."""
+
+    cluster: str
+    node: str
+    step_seconds: int
+    signals: list[Signal]
+
+
+class NodeSeries(msgspec.Struct):
+    """One for each cluster that has a node of this name."""
+
+    series: list[Series]
+
+
+class Change(msgspec.Struct):
+    """One event of the stream. `reset` says that changes were lost, and `position` only moves the cursor on."""
+
+    id: int
+    kind: Literal["incident", "reset", "position"]
+    incident: Headline | None = None
+
+
+class Archive(Protocol):
+    """The store as the reading commands see it, opened directly or through a server."""
+
+    async def page(self, wanted: Filter, *, limit: int, after: Position | None = None) -> Page: ...
+
+    async def count(self, wanted: Filter) -> int: ...
+
+    async def bundle(self, incident_id: str) -> Bundle | None: ...
+
+    def bundles(self, wanted: Filter) -> AsyncIterator[Bundle]: ...
+
+    async def related(self, incident: Headline) -> list[Headline]: ...
+
+    async def gaps(self, wanted: Filter) -> list[Gap]: ...
+
+    async def coverage(self, wanted: Filter, window: Period) -> list[Coverage]: ...
+
+    def follow(self, wanted: Filter, after: int | None) -> AsyncIterator[Change]: ...

@@ -1,0 +1,127 @@
+"""The operations of the API."""
+
+from aiohttp import web
+
+from collector import clock
+from collector.coverage import window_of
+from collector.errors import NotFound
+from collector.incidents.bundle import Bundle, Export
+from collector.incidents.digests import sealed
+from collector.reports.exporting import Selection, export
+from collector.reports.formats import FORMATS
+from collector.store import counting
+from collector.store.filters import BadFilter
+from collector.store.reader import Reader
+from collector.store.replies import Counts, Coverages, Gaps, NodeSeries, Page, Related
+from collector.web import streaming
+from collector.web.authentication import Forbidden
+from collector.web.operations import Operations
+from collector.web.query import FILTERS, Query, parse_number
+
+_PAGE, _LARGEST_PAGE = 100, 1000
+_COUNTS, _MOST_COUNTS = 10_000, 100_000
+_PERIOD = ("since", "until", "cluster")
+
+operations = Operations()
+
+
+def _text(description: str, **more: object) -> dict[str, object]:
+    return {"type": "string", "description": description, **more}
+
+
+def _limit(default: int, most: int) -> dict[str, object]:
+    return {"type": "integer", "minimum": 1, "default": default, "description": f"More than {most} counts as {most}."}
+
+
+@operations.get(
+    "/incidents", Page, FILTERS, limit=_limit(_PAGE, _LARGEST_PAGE), cursor=_text("The `next` of the page before.")
+)
+async def list_incidents(request: web.Request, reader: Reader, query: Query) -> Page:
+    """Incidents without their bulky evidence, newest first."""
+    return await reader.page(query.filter(), limit=query.limit(_PAGE, _LARGEST_PAGE), after=query.cursor())
+
+
+@operations.get("/incidents/{id}", Bundle)
+async def get_incident(request: web.Request, reader: Reader, query: Query) -> Bundle:
+    """One incident with all its evidence."""
+    return sealed(await named_bundle(request, reader))
+
+
+@operations.get("/incidents/{id}/chain", Related)
+async def get_chain(request: web.Request, reader: Reader, query: Query) -> Related:
+    """An incident's causes and effects, and all else that its node's episode took."""
+    return Related(await reader.related(await named_bundle(request, reader)))
+
+
+@operations.get(
+    "/counts",
+    Counts,
+    FILTERS,
+    by={"type": "array", "items": {"type": "string"}, "description": f"{', '.join(counting.FIELDS)} or label:KEY."},
+    interval=_text("Count over time, in steps such as 5m, 1h or 1d, which begin at the epoch."),
+    limit=_limit(_COUNTS, _MOST_COUNTS),
+)
+async def count_incidents(request: web.Request, reader: Reader, query: Query) -> Counts:
+    """How many incidents match: in all, over time, or by up to four fields."""
+    by, limit = counting.parse_fields(query.given.get("by", [])), query.limit(_COUNTS, _MOST_COUNTS)
+    return await reader.counts(query.filter(), by, interval=query.interval(), limit=limit)
+
+
+@operations.get("/nodes/{name}/series", NodeSeries, _PERIOD)
+async def get_series(request: web.Request, reader: Reader, query: Query) -> NodeSeries:
+    """A node's eviction signals, from the samples that are still stored."""
+    if not reader.scope.nodes:
+        raise Forbidden("a node's series are for those who may get nodes")
+    return NodeSeries(await reader.series(request.match_info["name"], query.filter()))
+
+
+@operations.get("/coverage", Coverages, (*_PERIOD, "node"))
+async def get_coverage(request: web.Request, reader: Reader, query: Query) -> Coverages:
+    """What was watched and sampled, and each blind period with its reason. The period is the last day by default."""
+    wanted = query.filter()
+    return Coverages(await reader.coverage(wanted, window_of(wanted.since, wanted.until, clock.now())))
+
+
+@operations.get("/gaps", Gaps, (*_PERIOD, "namespace", "node"))
+async def list_gaps(request: web.Request, reader: Reader, query: Query) -> Gaps:
+    """The newest 10,000 periods in which something could not be seen."""
+    return Gaps(await reader.gaps(query.filter()))
+
+
+@operations.get(
+    "/export",
+    {form.media_type: Export if name == "json" else str for name, form in FORMATS.items()},
+    FILTERS,
+    format=_text("markdown and html are postmortems.", enum=list(FORMATS), default="json"),
+    chain={"type": "boolean", "description": "With each `id`, all that is linked to it."},
+)
+async def export_incidents(request: web.Request, reader: Reader, query: Query) -> web.StreamResponse:
+    """Every matching bundle, streamed. Given an `id`, the other filters do not apply."""
+    name = query.one("format") or "json"
+    if name not in FORMATS:
+        raise BadFilter(f"format is {name!r}; choose from {', '.join(FORMATS)}")
+    form, selection = FORMATS[name], await Selection.of(reader, query.filter(), chain=query.flag("chain"))
+    file = f"inquest-{selection.ids[0] if selection.ids else 'export'}.{form.suffix}"
+    return await streaming.download(request, export(selection, form, clock.now()), form.media_type, file)
+
+
+@operations.get(
+    "/stream",
+    {"text/event-stream": str},
+    FILTERS,
+    after={"type": "integer", "minimum": 0, "description": "Stands in for `Last-Event-ID`, which wins."},
+)
+async def stream_incidents(request: web.Request, reader: Reader, query: Query) -> web.StreamResponse:
+    """Server-Sent Events: an `incident`, as a row of the list, for each revision; a `reset` if some were lost."""
+    name = "Last-Event-ID" if request.headers.get("Last-Event-ID") else "after"
+    cursor = request.headers.get("Last-Event-ID") or query.one("after")
+    if cursor is not None and parse_number(cursor) is None:
+        raise BadFilter(f"{name} is {cursor[:40]!r}; give the id of an event of this stream")
+    return await streaming.events(request, reader.feed, query.filter(), None if cursor is None else int(cursor))
+
+
+async def named_bundle(request: web.Request, reader: Reader) -> Bundle:
+    """One that is hidden from its viewer is not told apart from one that does not exist."""
+    if bundle := await reader.bundle(request.match_info["id"]):
+        return bundle
+    raise NotFound("no incident has this id")

@@ -1,0 +1,50 @@
+"""Who is asking."""
+
+import hashlib
+import hmac
+from typing import Protocol
+
+from collector.errors import InquestError
+from collector.store.reader import Viewer
+
+MIN_TOKEN_LENGTH = 16
+
+
+class Unauthenticated(InquestError):
+    pass
+
+
+class Forbidden(InquestError):
+    pass
+
+
+class Unavailable(InquestError):
+    """It may work if it is tried again."""
+
+
+class Authenticator(Protocol):
+    @property
+    def hint(self) -> str:
+        """Where a person gets a token."""
+
+    async def viewer(self, token: str) -> Viewer | None:
+        """None for someone who may see everything. Raises `Unauthenticated` for a token that is not good."""
+
+
+class StaticToken:
+    hint = "It is the token that this server was started with."
+
+    def __init__(self, token: str) -> None:
+        if len(token) < MIN_TOKEN_LENGTH:
+            raise InquestError(
+                f"the token has fewer than {MIN_TOKEN_LENGTH} characters; make one with `openssl rand -hex 32`"
+            )
+        self._digest = fingerprint(token)
+
+    async def viewer(self, token: str) -> None:
+        if not hmac.compare_digest(fingerprint(token), self._digest):
+            raise Unauthenticated("the token is not the one that this server was started with")
+
+
+def fingerprint(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()

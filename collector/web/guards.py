@@ -1,0 +1,60 @@
+"""What keeps a page from elsewhere, open in the same browser, from reading or using the site."""
+
+import ipaddress
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from collector.web.authentication import Forbidden
+from collector.web.site import SITE
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+@web.middleware
+async def check_origin(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # A name that its owner points at 127.0.0.1 would make their page one of ours.
+    hosts, host = request.app[SITE].hosts, _name(request.host)
+    if hosts is not None and not is_loopback(host) and host not in hosts:
+        raise Forbidden("this server answers to localhost only; for another name, start it with --allow-host NAME")
+    if request.method == "POST" and _is_from_elsewhere(request):
+        raise Forbidden("this form was sent from another site; open the sign-in page itself")
+    return await handler(request)
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["Server"] = "inquest"
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+
+
+def _is_from_elsewhere(request: web.Request) -> bool:
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    # Browsers send that header only over TLS and to loopback.
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.partition("://")[2] not in (
+        request.host,
+        request.headers.get("X-Forwarded-Host"),
+    )
+
+
+def _name(host: str) -> str:
+    name, colon, port = host.rpartition(":")
+    return (name if colon and port.isdecimal() else host).strip("[]").lower().removesuffix(".")

@@ -1,0 +1,96 @@
+"""What the overview shows of the incidents that a filter matches. A node's and a workload's page show the same."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from collector.coverage import Blind, Period
+from collector.incidents.causes import Category
+from collector.incidents.likeness import Row, State
+from collector.reports import charts, names
+from collector.store.filters import Filter, Position
+from collector.store.reader import Reader
+from collector.store.replies import Count
+from collector.store.sight import Watch
+
+_ROWS, _BRIEF_ROWS, _WORST = 50, 10, 5
+_SHORTEST_CHART = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class History:
+    position: int  # In the feed, from before anything was read, so that the page misses no later change.
+    watches: list[Watch]
+    period: Period
+    totals: dict[Category, int]
+    still_open: int
+    chart: charts.Histogram
+    blind: list[Blind]
+    workloads: list[Count]
+    nodes: list[Count]
+    rows: list[Row]
+    has_more: bool
+    cursor: str | None
+    brief_waits: int
+    brief_rows: list[Row]
+
+
+async def read_history(
+    reader: Reader, wanted: Filter, now: datetime, *, unfolded: bool, after: Position | None
+) -> History:
+    position, watches = await reader.feed.head(fresh=True), await reader.watches(wanted)
+    period = _period(wanted, await reader.extent(wanted), watches, now)
+    shown = wanted if unfolded or not wanted.folds_brief_waits else replace(wanted, without_brief=True)
+
+    over_time: defaultdict[datetime, Counter[Category]] = defaultdict(Counter)
+    states: Counter[str | None] = Counter()
+    interval = charts.interval_for(period)
+    for each in (await reader.counts(wanted, ["category", "state"], interval=interval)).counts:
+        states[each.key["state"]] += each.count
+        if not (shown.without_brief and each.key["state"] == State.BRIEF):
+            start = max(each.start or period[0], charts.floor(period[0], interval))
+            over_time[start][Category(each.key["category"] or "")] += each.count
+    stacked = {
+        at: {kind: counts[kind] for kind in names.CATEGORIES if counts[kind]} for at, counts in over_time.items()
+    }
+
+    if unfolded:
+        page = await reader.page(shown, limit=_ROWS, after=after)
+        rows, has_more, cursor = list(map(Row, page.incidents)), page.next is not None, page.next
+    else:
+        (rows, has_more), cursor = await reader.folded(shown, limit=_ROWS), None
+    brief_waits = states[State.BRIEF] if shown.without_brief else 0
+    brief = (await reader.folded(replace(wanted, states=(State.BRIEF,)), limit=_BRIEF_ROWS))[0] if brief_waits else []
+    blind = [each for report in await reader.coverage(wanted, period, of_nodes=False) for each in report.watch.blind]
+    return History(
+        position=position,
+        watches=watches,
+        period=period,
+        totals={kind: sum(counts[kind] for counts in over_time.values()) for kind in names.CATEGORIES},
+        still_open=states[State.OPEN],
+        chart=charts.histogram(period, stacked, ((each.start, each.end, each.reason) for each in blind)),
+        blind=blind,
+        workloads=[] if wanted.workloads else await _worst(reader, shown, "workload"),
+        nodes=[] if wanted.nodes else await _worst(reader, shown, "node"),
+        rows=rows,
+        has_more=has_more,
+        cursor=cursor,
+        brief_waits=brief_waits,
+        brief_rows=brief,
+    )
+
+
+def _period(wanted: Filter, incidents: Period | None, watches: list[Watch], now: datetime) -> Period:
+    """A cluster that was ever watched live is shown up to now, so that a collector that has stopped stands out."""
+    recorded = [at for each in watches if not each.cursors for at in each.period or ()]
+    is_live = wanted.since or any(each.cursors for each in watches)
+    times = [*(incidents or ()), *([now] if is_live else recorded)] or [now]
+    end = min(wanted.until, max(times)) if wanted.until else max(times)
+    start = wanted.since or min(*times, end - _SHORTEST_CHART)
+    return max(start, min(end, charts.EPOCH)), max(end, start + timedelta(minutes=1))
+
+
+async def _worst(reader: Reader, wanted: Filter, field: str) -> list[Count]:
+    # A pod's wait has no node, and those may be the most.
+    counts = (await reader.counts(wanted, [field], limit=_WORST + 1)).counts
+    return [each for each in counts if each.key[field]][:_WORST]

@@ -1,0 +1,104 @@
+"""The pages."""
+
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from collector import clock
+from collector.incidents.bundle import Bundle
+from collector.incidents.causes import Category
+from collector.incidents.digests import sealed
+from collector.incidents.story import Story
+from collector.reports import charts, figures
+from collector.reports.formats import as_yaml
+from collector.store.filters import Filter
+from collector.store.reader import Reader
+from collector.web.api import named_bundle
+from collector.web.history import History, read_history
+from collector.web.query import FILTERS, Query
+from collector.web.rendering import render
+from collector.web.site import reader_for
+
+_PARAMETERS = (*FILTERS, "unfolded", "cursor")
+_MARKED_FAILURES = 50
+
+
+async def overview(request: web.Request) -> web.Response:
+    reader = await reader_for(request)
+    return await render(request, "overview.html", **await _history(request, reader, "/"))
+
+
+async def workload(request: web.Request) -> web.Response:
+    reader = await reader_for(request)
+    namespace, kind, name = (request.match_info[each] for each in ("namespace", "kind", "name"))
+    context = await _history(
+        request, reader, "/workloads", namespace, kind, name, namespace=namespace, workload=f"{kind}/{name}"
+    )
+    causes = (await reader.counts(context["wanted"], ["cause"])).counts
+    return await render(request, "workload.html", namespace=namespace, kind=kind, name=name, causes=causes, **context)
+
+
+async def node(request: web.Request) -> web.Response:
+    reader, name = await reader_for(request), request.match_info["name"]
+    context = await _history(request, reader, "/nodes", name, node=name)
+    wanted, history = context["wanted"], context["history"]
+    sights = [each for report in await reader.coverage(wanted, history.period) for each in report.nodes]
+    blind = [(each.start, each.end, each.reason) for sight in sights for each in sight.blind]
+    curves = await _curves(reader, name, wanted, history, blind)
+    return await render(
+        request, "node.html", name=name, sights=sights, curves=curves, may_get_nodes=reader.scope.nodes, **context
+    )
+
+
+async def incident(request: web.Request) -> web.Response:
+    reader = await reader_for(request)
+    position = await reader.feed.head(fresh=True)
+    bundle = sealed(await named_bundle(request, reader))
+    story = Story.of(bundle, await reader.related(bundle))
+    return await render(request, "incident.html", bundle=bundle, story=story, position=position, as_yaml=as_yaml)
+
+
+async def _history(request: web.Request, reader: Reader, *path: str, **fixed: str) -> dict[str, Any]:
+    """`fixed` are the filters that the page's own path stands for."""
+    query = Query.of(request, _PARAMETERS)
+    whole = Query(query.given | {name: [value] for name, value in fixed.items()})
+    wanted, now, unfolded = whole.filter(), clock.now(), query.flag("unfolded") or query.cursor() is not None
+    return {
+        "history": await read_history(reader, wanted, now, unfolded=unfolded, after=query.cursor()),
+        "wanted": wanted,
+        "now": now,
+        "unfolded": unfolded,
+        "path": path,
+        "given": {name: values for name, values in query.given.items() if name in FILTERS and name not in fixed},
+        "filters": {name: values for name, values in whole.given.items() if name in FILTERS},
+        "fixed": fixed,
+        "is_limited": reader.scope.namespaces is not None,
+    }
+
+
+async def _curves(reader: Reader, name: str, wanted: Filter, history: History, blind: list[Any]) -> list[charts.Curve]:
+    of_the_node = (Category.NODE_PRESSURE_EVICTION, Category.CONTAINER_OOM)
+    failures = [each.incident for each in history.rows if each.incident.category in of_the_node][:_MARKED_FAILURES]
+    # Thresholds are kept with incidents, so those of the latest are drawn.
+    latest: Bundle | None = await reader.bundle(failures[0].id) if failures else None
+    lines = {each.name: each.threshold for each in (latest.signals if latest else ())}
+    moments = [(each.last_seen, "latest failure") for each in reversed(failures)]
+    curves = []
+    for series in await reader.series(name, wanted):
+        times = [at for signal in series.signals for at, _ in signal.points]
+        silence = timedelta(seconds=90 + 2 * series.step_seconds)
+        for signal in figures.distinct(series.signals):
+            period = min(times), max(*times, min(times) + timedelta(minutes=1))
+            with_line = msgspec.structs.replace(signal, threshold=lines.get(signal.name))
+            curves.append(charts.curve(with_line, period, moments, blind, silence))
+    return list(filter(None, curves))
+
+
+ROUTES = {
+    "/": overview,
+    "/incidents/{id}": incident,
+    "/nodes/{name}": node,
+    "/workloads/{namespace}/{kind}/{name}": workload,
+}

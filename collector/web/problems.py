@@ -1,0 +1,60 @@
+"""Errors, as problem documents for programs and as pages for people."""
+
+import logging
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from collector.errors import InquestError, NotFound
+from collector.store.records import StoreError
+from collector.web.authentication import Forbidden, Unauthenticated, Unavailable
+from collector.web.rendering import link, render
+from collector.web.site import SITE
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = ((Unauthenticated, 401), (Forbidden, 403), (NotFound, 404), (Unavailable, 503), (InquestError, 400))
+
+
+class Problem(msgspec.Struct):
+    """An error, as RFC 9457 has it."""
+
+    title: str
+    status: int
+    detail: str
+
+
+@web.middleware
+async def answer_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except StoreError as error:
+        # Its text names the database, which is not for every visitor.
+        log.warning("%s", error)
+        return await _answer(request, 503, "the database cannot be read just now; try again")
+    except InquestError as error:
+        return await _answer(request, next(code for kind, code in _STATUSES if isinstance(error, kind)), str(error))
+    except web.HTTPClientError as error:
+        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
+        detail = "there is nothing here for this request; /openapi.json lists the routes"
+        return await _answer(request, error.status, detail, allowed)
+
+
+async def _answer(
+    request: web.Request, status: int, detail: str, headers: dict[str, str] | None = None
+) -> web.Response:
+    problem = Problem(HTTPStatus(status).phrase, status, detail)
+    is_api = request.path.removeprefix(request.app[SITE].prefix).startswith("/api/")
+    if is_api or "text/html" not in request.headers.get("Accept", ""):
+        response = web.Response(body=msgspec.json.encode(problem), status=status, content_type=MEDIA_TYPE)
+    elif status == 401:
+        wanted = request.rel_url.raw_path_qs.removeprefix(request.app[SITE].prefix)
+        return web.Response(status=303, headers={"Location": link(request, "/sign-in", next=wanted)})
+    else:
+        response = await render(request, "error.html", status=status, problem=problem)
+    response.headers.update(headers or {})
+    response.headers.update({401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {}))
+    return response

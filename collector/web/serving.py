@@ -1,0 +1,110 @@
+"""Serving the site as the flags ask, and refusing to serve it to everyone by accident."""
+
+import logging
+import re
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from collector.errors import InquestError, one_line
+from collector.health import Health
+from collector.store.database import Database
+from collector.store.reader import Reader
+from collector.web.app import create_app
+from collector.web.authentication import Authenticator, StaticToken
+from collector.web.listener import Listener
+from collector.web.site import Site
+
+log = logging.getLogger(__name__)
+
+_PREFIX = re.compile(r"(?:/[A-Za-z0-9][-\w.~]*)*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    auth: str | None = None
+    token: str | None = None
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    path_prefix: str = ""
+    allow_host: tuple[str, ...] = ()
+
+
+class Server:
+    """Takes its socket at once, so that a busy port or a wrong flag is reported before any work is done."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._tls = settings, _tls(settings)
+        self._auth = settings.auth or ("token" if settings.token else None)
+        self._prefix = f"/{settings.path_prefix.strip('/')}".rstrip("/")
+        if not _PREFIX.fullmatch(self._prefix) or self._prefix.split("/")[1:2] in (["api"], ["static"]):
+            raise InquestError(f"--path-prefix is {settings.path_prefix!r}; give a plain path, such as /inquest")
+        if self._auth == "token" and not settings.token:
+            raise InquestError("--auth token needs a token; give --token-file, or set INQUEST_TOKEN")
+        self._static = StaticToken(settings.token or "") if self._auth == "token" else None
+        self._listener = Listener(settings.listen)
+        if self._auth is None and not self._listener.is_loopback:
+            self._refuse()
+        self.url = f"http{'s' if self._tls else ''}://{self._listener.address}{self._prefix}"
+
+    @asynccontextmanager
+    async def serving(
+        self,
+        database: Database,
+        health: Health,
+        *,
+        kubeconfig: str | None = None,
+        context: str | None = None,
+        cluster: str | None = None,
+    ) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            # Connections of its own, so that no number of readers keeps the collector from one.
+            store = Reader(await stack.enter_async_context(database.twin()))
+            authenticator: Authenticator | None = self._static
+            if self._auth == "kubernetes":
+                # Only now, since the Kubernetes client takes long to load.
+                from collector.web.reviews import reviews
+
+                authenticator = await stack.enter_async_context(reviews(kubeconfig, context, cluster, store))
+            if not self._listener.is_loopback and not authenticator:
+                log.warning("anyone who can reach %s can read every incident and log tail", self.url)
+            elif not self._listener.is_loopback and not self._tls:
+                log.warning("tokens reach %s in clear; give --tls-cert-file, or end TLS in front of it", self.url)
+            names = frozenset(name.lower() for name in self._settings.allow_host)
+            checks_host = bool(names) or (self._listener.is_loopback and not authenticator)
+            site = Site(store, health, authenticator, names if checks_host else None, self._prefix)
+            async with self._listener.serving(create_app(site), self._tls):
+                yield
+
+    def close(self) -> None:
+        self._listener.close()
+
+    def _refuse(self) -> NoReturn:
+        with closing(self._listener):
+            raise InquestError(
+                f"--listen {self._settings.listen} is open to the network, and needs authentication; "
+                "give --token-file FILE or --auth kubernetes, or opt out with --auth none"
+            )
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    certificate, key = settings.tls_cert_file, settings.tls_key_file
+    if certificate is None:
+        if key:
+            raise InquestError("--tls-key-file needs a certificate; give --tls-cert-file too")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With a password, so that OpenSSL does not ask for one on the terminal.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        why = "they are no matching pair" if isinstance(error, ssl.SSLError) else one_line(error)
+        raise InquestError(
+            f"cannot use the certificate {certificate} with its key: {why}; "
+            "give --tls-cert-file and --tls-key-file as PEM, the key without a password"
+        ) from None
+    return context

@@ -1,0 +1,37 @@
+"""What every route can reach."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from collector.health import Health
+from collector.store.reader import Reader
+from collector.web.authentication import Authenticator, Unauthenticated
+
+COOKIE = "inquest_token"
+
+
+@dataclass(frozen=True)
+class Site:
+    store: Reader  # Sees everything, so routes read through `reader_for`.
+    health: Health
+    authenticator: Authenticator | None = None
+    hosts: frozenset[str] | None = None  # The names that it answers to besides loopback's, or None for any.
+    prefix: str = ""
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+SITE = web.AppKey("site", Site)
+
+
+async def reader_for(request: web.Request) -> Reader:
+    """The store, as far as whoever asks may see it."""
+    site = request.app[SITE]
+    if site.authenticator is None:
+        return site.store
+    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+    token = bearer.strip() if scheme.lower() == "bearer" else request.cookies.get(COOKIE)
+    if not token:
+        raise Unauthenticated("this server needs a token; send it as `Authorization: Bearer TOKEN`")
+    return site.store.seen_by(await site.authenticator.viewer(token))
