@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 import yaml
 
+from collector.alert_settings import Alerts
 from collector.errors import InquestError, one_line
 from collector.incidents.redaction import MAX_TEXT, Redactor
 
@@ -47,6 +48,7 @@ class Config(Section, frozen=True):
     sampling: Sampling = Sampling()
     logs: Logs = Logs()
     prometheus: Prometheus = Prometheus()
+    alerts: Alerts = Alerts()
 
     def redactor(self) -> Redactor:
         return Redactor(self.redaction.patterns)

@@ -1,9 +1,10 @@
-"""Wires the sources, the investigator, the store and the web server together, and supervises them."""
+"""Wires the sources, the investigator, the store, the alerts and the web server together, and supervises them."""
 
 import asyncio
 import logging
 
-from collector import clock
+from collector import clock, instruments
+from collector.alerts.alerting import Alerting
 from collector.backfill import Backfill
 from collector.collection import Collection
 from collector.health import Health
@@ -11,11 +12,15 @@ from collector.incidents.bundle import Bundle
 from collector.incidents.finding import BEFORE
 from collector.incidents.investigator import LINGER, Investigator
 from collector.pipeline import Pipeline
+from collector.reloading import Reloader
 from collector.sources.live import Access, connect
 from collector.stopping import run_until
 from collector.store.patient import PatientWriter
+from collector.store.reader import Reader
 from collector.store.schema import open_for_writing
 from collector.store.writer import Writer
+from collector.telemetry.gauges import Gauges
+from collector.telemetry.sdk import telemetry
 from collector.web.serving import Server
 
 log = logging.getLogger(__name__)
@@ -32,14 +37,16 @@ async def run(
     database: str,
     cluster: str | None,
     server: Server,
+    reloader: Reloader,
     backfill: Backfill | None,
     stop: asyncio.Event,
 ) -> None:
     health = Health()
-    async with connect(access) as live, open_for_writing(database) as store:
+    async with connect(access) as live, telemetry(cluster or live.name) as scrape, open_for_writing(database) as store:
         cluster = cluster or live.name
         checkpoint = await Writer(store).checkpoint(cluster, since=clock.now() - LINGER)
-        writer = PatientWriter(Writer(store), health)
+        alerting = Alerting(store, cluster, reloader.setup, checkpoint.cursors, health)
+        writer = PatientWriter(Writer(store, alerting), health)
         pipeline = Pipeline(
             Investigator(cluster, access.config.redactor(), points_per_series=_POINTS_PER_SERIES),
             writer,
@@ -48,18 +55,31 @@ async def run(
         pipeline.resume(checkpoint, clock.now())
         cursors, collection = checkpoint.cursors, Collection(pipeline, writer, health)
         del checkpoint
+        gauges = Gauges(
+            cluster, health, pipeline, Reader(store), lambda: alerting.sinks, live.figures, lambda: reloader.is_valid
+        )
+        gauges.register()
 
-        async with server.serving(store, health, kubeconfig=access.kubeconfig, context=access.context, cluster=cluster):
+        def metrics() -> bytes:
+            gauges.read()
+            return scrape()
+
+        async with server.serving(
+            store, health, kubeconfig=access.kubeconfig, context=access.context, cluster=cluster, metrics=metrics
+        ):
             scope = ", ".join(access.namespaces) or "all namespaces"
             log.info("watching %s of cluster %s at %s", scope, cluster, live.server)
             log.info("storing in %s and serving %s", store.name, server.url)
             storing = asyncio.create_task(collection.run())
             try:
-                sources = [
+                work = [
                     live.observe(pipeline, health, cursors),
+                    alerting.run(),
+                    reloader.run(alerting.replace),
+                    gauges.run(),
                     *([backfill.run(pipeline.observe)] if backfill else []),
                 ]
-                await run_until(stop, *sources, _outlive(storing))
+                await run_until(stop, *work, _outlive(storing))
             finally:
                 collection.finish()
                 await _last_flush(storing)
@@ -78,5 +98,9 @@ async def _last_flush(storing: asyncio.Task[None]) -> None:
 
 
 def _announce(bundle: Bundle) -> None:
+    verdict = {"category": bundle.category.value, "cause": bundle.cause.value}
+    if bundle.revision == 1:
+        instruments.INCIDENTS.add(1, verdict)
     if bundle.revision == 1 or bundle.withdrawn:
-        log.info("incident %s %s: %s", bundle.id, bundle.cause, bundle.summary)
+        fields = {"incident": bundle.id, "namespace": bundle.namespace, **verdict}
+        log.info("incident %s %s: %s", bundle.id, bundle.cause, bundle.summary, extra=fields)

@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
+from opentelemetry import trace
 
+from collector import instruments
 from collector.coverage import SAMPLING_SLACK, Span
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.nodes import NodeHistory
@@ -47,6 +50,7 @@ class Pipeline:
         self._samples: deque[Sample] = deque()
         self._unstored_since: datetime | None = None
         self._nodes = 0
+        self.current_at: dict[str, datetime] = {}  # For each watch, when it was last known to be current.
         self._sampling: dict[str, Span] = {}
         self._spans: dict[tuple[str | None, datetime], Span] = {}
 
@@ -57,9 +61,13 @@ class Pipeline:
             self.investigator.observe(Sampled(sample.at, sample))
         for gap in checkpoint.gaps:
             # A gap that the last run left open is opened anew if it still holds.
-            self.observe(gap if gap.end else msgspec.structs.replace(gap, end=now))
+            ended = gap if gap.end else msgspec.structs.replace(gap, end=now)
+            self.investigator.observe(ended)
+            self._note(ended)
 
     def observe(self, observation: Observation) -> None:
+        if isinstance(observation, Gap) and observation.identity not in self.investigator.picture.gaps:
+            instruments.GAPS.add(1, {"source": observation.source})
         try:
             self.investigator.observe(observation)
         except Exception:  # One odd object must not end the recording of all the others.
@@ -73,7 +81,11 @@ class Pipeline:
             self._spans[None, observation.since] = Span(None, observation.since, observation.at)
 
     def advance(self, stream: str, cursor: Cursor) -> None:
-        self._cursors[stream] = cursor
+        self._cursors[stream], self.current_at[stream] = cursor, cursor.at
+
+    @property
+    def depths(self) -> dict[str, int]:
+        return {"dossiers": self.investigator.backlog, "samples": len(self._samples)}
 
     @property
     def is_full(self) -> bool:
@@ -81,6 +93,11 @@ class Pipeline:
 
     async def flush(self, *, known_until: datetime | None = None) -> None:
         """Stores all that was observed before the call. The cursors go last, with the last of the incidents."""
+        # A flush of cursors alone is not worth a trace.
+        with instruments.tracer.start_as_current_span("flush") if self.investigator.backlog else nullcontext():
+            await self._flush(known_until)
+
+    async def _flush(self, known_until: datetime | None) -> None:
         cluster = self.investigator.cluster
         cursors, self._cursors = self._cursors, {}
         *earlier, last = list(_batches(await self._changed())) or [[]]
@@ -122,6 +139,10 @@ class Pipeline:
         return sorted(changed, key=investigator.is_waiting)
 
     async def _settle(self, keys: list[str]) -> list[Outcome]:
+        with _span("investigate", {"inquest.dossiers": len(keys)}):
+            return await self._outcomes(keys)
+
+    async def _outcomes(self, keys: list[str]) -> list[Outcome]:
         for key in keys:
             with self._contained(key):
                 if job := self.investigator.sheet_job(key):
@@ -134,9 +155,13 @@ class Pipeline:
         return [outcome for outcome in outcomes if outcome.worth_storing]
 
     async def _commit(self, batch: Batch) -> None:
+        revisions = [bundle for outcome in batch.outcomes for bundle in outcome.revisions]
         if batch:
-            await self._ledger.commit(batch)
-        for bundle in (bundle for outcome in batch.outcomes for bundle in outcome.revisions):
+            began = time.monotonic()
+            with _span("commit", {"inquest.incident.ids": [each.id for each in revisions]}):
+                await self._ledger.commit(batch)
+            instruments.COMMIT_SECONDS.record(time.monotonic() - began)
+        for bundle in revisions:
             for subscriber in self._subscribers:
                 subscriber(bundle)
         await asyncio.sleep(0)
@@ -178,6 +203,7 @@ class Pipeline:
     def _report_fault(self, at: datetime | None, what: str) -> None:
         log.exception("could not investigate %s; this is a fault in Inquest", what)
         if at:
+            instruments.GAPS.add(1, {"source": "investigator"})
             minute = at.replace(second=0, microsecond=0)
             self._note(
                 Gap(source="investigator", start=minute, end=at, reason="A fault in Inquest lost some evidence.")
@@ -185,6 +211,11 @@ class Pipeline:
 
     def _note(self, gap: Gap) -> None:
         self._gaps[gap.identity] = gap
+
+
+def _span(name: str, attributes: dict[str, Any]) -> AbstractContextManager[object]:
+    is_traced = trace.get_current_span().is_recording()
+    return instruments.tracer.start_as_current_span(name, attributes=attributes) if is_traced else nullcontext()
 
 
 def _batches(keys: list[str]) -> Iterator[list[str]]:

@@ -20,7 +20,7 @@ from collector.errors import InquestError, NotFound, one_line
 from collector.incidents.bundle import Bundle, Headline
 from collector.observations import Gap
 from collector.store.filters import Filter, Position
-from collector.store.replies import Change, Counts, Coverages, Gaps, Page, Related
+from collector.store.replies import Backlog, Backlogs, Change, Counts, Coverages, Gaps, Page, Related
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +80,9 @@ class Remote:
     async def coverage(self, wanted: Filter, window: Period) -> list[Coverage]:
         query = replace(wanted, since=window[0], until=window[1]).query()
         return (await self._get("coverage", Coverages, query)).clusters
+
+    async def backlogs(self, wanted: Filter) -> list[Backlog]:
+        return (await self._get("alerts", Backlogs, wanted.query())).sinks
 
     async def follow(self, wanted: Filter, after: int | None) -> AsyncIterator[Change]:
         """Once it has been connected, it outlasts any outage, and goes on from where it was."""

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from collector.cli import terminal
+from collector.cli import logs, terminal
 from collector.errors import InquestError
 
 COULD_NOT_RUN = 2
@@ -27,6 +27,7 @@ _COMMANDS = {
     "explain": ("explain", "Say why a pod is not running, node by node."),
     "fit": ("fit", "Say how many replicas of a manifest would fit."),
     "coverage": ("coverage", "Tell whether it was quiet, or Inquest was blind."),
+    "alerts": ("alerts", "See the backlog of alerts, retry them, or send a sample."),
     "record": ("record", "Write what a cluster shows to a file."),
     "schema": ("schema", "Print the JSON Schema of an export."),
     "db": ("db", "Look after the database."),
@@ -55,7 +56,7 @@ def inquest() -> None:
 
 
 def main() -> NoReturn:
-    terminal.start_logging()
+    logs.start()
     try:
         status = inquest.main(standalone_mode=False)
         sys.stdout.flush()

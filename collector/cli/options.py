@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from collector import config as configuration
+from collector.cli import logs
 from collector.errors import InquestError
 from collector.store.filters import PARAMETERS, Parameter, storable
 
@@ -106,6 +107,9 @@ config = all_of(
         callback=lambda _context, _parameter, path: configuration.load(path),
         help="The configuration file.",
     )
+)
+log_format = all_of(
+    option("--log-format", type=click.Choice(logs.FORMATS), default="text", show_default=True, help="Of the log.")
 )
 paths = all_of(click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=FILE))
 kubeconfig = all_of(

@@ -1,6 +1,5 @@
 """Writing to a terminal. Text from a cluster may hold escape sequences, and must stay text."""
 
-import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -49,21 +48,3 @@ def progress(
     finally:
         if interactive:
             click.echo("\x1b[K", err=True, nl=False)
-
-
-class _Formatter(logging.Formatter):
-    timed = False
-
-    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ ", time.gmtime(record.created)) if self.timed else ""
-        return f"{stamp}{record.levelname.lower()}: {text(record.message)}"
-
-
-def start_logging(*, timed: bool = False) -> None:
-    formatter, handler = _Formatter(), logging.StreamHandler()
-    formatter.timed = timed
-    handler.setFormatter(formatter)
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("collector").setLevel(logging.INFO)
-    # The pool logs a traceback for each connection that an outage has cut; the outage itself is reported once.
-    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)

@@ -35,12 +35,16 @@ class LiveCluster:
     def __init__(self, api: ApiServer, access: Access) -> None:
         self.name, self.server = api.credentials.cluster_name, api.credentials.server
         self._api, self._access = api, access
+        self._followers: list[Sampler | LogFetcher] = []
+
+    def figures(self) -> dict[str, int]:
+        return {name: value for each in self._followers for name, value in each.figures.items()}
 
     async def observe(self, intake: Intake, health: Health, cursors: Mapping[str, Cursor]) -> None:
         """Runs until it is cancelled."""
         access, config = self._access, self._access.config
         async with aclosing(self._kubelets()) as kubelets, asyncio.TaskGroup() as tasks:
-            followers: list[Sampler | LogFetcher] = []
+            followers = self._followers
             if access.kubelet != "off":
                 followers.append(Sampler(kubelets, intake, config.sampling))
             if access.logs and config.logs.lines:

@@ -52,6 +52,10 @@ class LogFetcher:
         self._pacer = Pacer(settings.max_per_second)
         self._said_forbidden = False
 
+    @property
+    def figures(self) -> dict[str, int]:
+        return {"logs": self._queue.qsize()}
+
     def follow(self, observation: Observation) -> None:
         if isinstance(observation, Change) and isinstance(pod := observation.object, Pod):
             for wanted in _kills(pod, observation.at):

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from collector import clock
+from collector import clock, instruments
 from collector.config import Sampling
 from collector.incidents.evidence.dossier import shows_failure
 from collector.incidents.evidence.nodes import PRESSURES
@@ -74,6 +74,10 @@ class Sampler:
         self._slots_for_failing = asyncio.Semaphore(max(1, settings.concurrency // 2))
         self._failing = 0
         self._said_blind = False
+
+    @property
+    def figures(self) -> dict[str, int]:
+        return {"sampled": len(self._targets) - self._failing, "failing": self._failing}
 
     def follow(self, observation: Observation) -> None:
         """Learns from the watches which nodes there are, and on which something is happening."""
@@ -144,6 +148,7 @@ class Sampler:
         headroom = Headroom.of(sampled.sample, Thresholds(target.config, sampled.sample.capacity))
         sampled.at_risk = headroom.is_at_risk(target.headroom)
         target.at_risk, target.headroom = sampled.at_risk or target.headroom is None, headroom
+        instruments.SAMPLES.add(1, {"result": "ok"})
         self._close_gap(target)
         self._intake.observe(sampled)
         if self._said_blind:
@@ -163,6 +168,7 @@ class Sampler:
             self._intake.observe(configured)
 
     def _failed(self, target: Target, since: datetime, failure: NoSample) -> None:
+        instruments.SAMPLES.add(1, {"result": "failed"})
         target.failures += 1
         if target.gap is None:
             target.gap = Gap(

@@ -1,8 +1,9 @@
 """Connections to SQLite or PostgreSQL, and all that differs between the two."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ class Database:
     def __init__(self, location: str) -> None:
         """`location` is a path, or a sqlite:// or postgresql:// URL."""
         url, self._location = _url(location), location
+        self._writing = asyncio.Lock()
         self.path = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         if self.path:
             self.name = str(self.path)
@@ -45,7 +47,10 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, *, writing: bool = False) -> AsyncIterator[AsyncConnection]:
-        async with self._connection(begin="BEGIN IMMEDIATE" if writing else "BEGIN") as connection, connection.begin():
+        # SQLite has one writer at a time, and would have the others sleep and try again.
+        turn = self._writing if writing and self.path else nullcontext()
+        begin = "BEGIN IMMEDIATE" if writing else "BEGIN"
+        async with turn, self._connection(begin=begin) as connection, connection.begin():
             yield connection
 
     async def upsert(

@@ -4,10 +4,11 @@ import base64
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from enum import StrEnum
 from typing import TypeVar
 
+from collector.durations import parse_duration
 from collector.errors import InquestError
 from collector.incidents.causes import Category, Cause
 from collector.incidents.likeness import State
@@ -19,9 +20,6 @@ from collector.kube.selectors import Requirement
 E = TypeVar("E", bound=StrEnum)
 
 MAX_VALUES, MAX_TERMS = 200, 20
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([smhdw])")
-_LONGEST = timedelta(days=365 * 100)
 _WORD = re.compile(r'"([^"]+)"|(\S+)')
 
 
@@ -174,13 +172,6 @@ class Position:
         except ValueError:
             pass
         raise BadFilter("cursor is not one that this API gave out; pass the `next` of the page before")
-
-
-def parse_duration(text: str) -> timedelta | None:
-    if not text or _DURATION_PART.sub("", text):
-        return None
-    seconds = sum(float(count) * _SECONDS[unit] for count, unit in _DURATION_PART.findall(text))
-    return timedelta(seconds=min(seconds, _LONGEST.total_seconds()))
 
 
 def parse_boolean(name: str, given: str | bool | None) -> bool:

@@ -21,14 +21,21 @@ class Entry:
     only_if_newer: bool  # It comes from an export, which must not undo what this store has learnt since.
 
 
-async def enter(database: Database, connection: AsyncConnection, entries: Sequence[Entry]) -> set[str]:
-    """Returns the ids that changed."""
-    if not entries:
-        return set()
-    # A sequence would hand out numbers in another order than that of the commits, and a reader would miss some.
-    # The lock on this row makes writers take turns, which also keeps the tallies exact.
+async def take_turn(connection: AsyncConnection) -> int:
+    """Locks the feed until the transaction ends, and returns the number of its last change.
+
+    A sequence would hand out numbers in another order than that of the commits, and a reader would miss some.
+    That writers take turns also keeps the tallies exact.
+    """
     counter = tables.feed.c.head
-    head = await connection.scalar(tables.feed.update().values(head=counter).returning(counter))
+    return await connection.scalar(tables.feed.update().values(head=counter).returning(counter)) or 0
+
+
+async def enter(database: Database, connection: AsyncConnection, entries: Sequence[Entry]) -> dict[str, Row | None]:
+    """Returns the ids that changed, each with the row that it had."""
+    if not entries:
+        return {}
+    head = await take_turn(connection)
     incidents = tables.incidents
     stored = await connection.execute(select(incidents).where(incidents.c.id.in_(each.row["id"] for each in entries)))
     before = {row["id"]: dict(row) for row in stored.mappings()}
@@ -37,18 +44,18 @@ async def enter(database: Database, connection: AsyncConnection, entries: Sequen
         if _is_news(entry, after.get(entry.row["id"]) or before.get(entry.row["id"])):
             after[entry.row["id"]] = entry.row
     if not after:
-        return set()
+        return {}
     labels = {(row["label_set"], row["key"]): row for entry in entries for row in entry.labels}
     await database.upsert(connection, tables.labels, list(labels.values()))
     await database.upsert(connection, incidents, list(after.values()))
     replaced = (before[key] for key in after if key in before)
     await database.upsert(connection, tables.tallies, tallies.deltas(replaced, after.values()), adding="count")
-    changes = [{**row, "number": number} for number, row in enumerate(after.values(), (head or 0) + 1)]
+    changes = [{**row, "number": number} for number, row in enumerate(after.values(), head + 1)]
     await connection.execute(tables.changes.insert(), changes)
     head = changes[-1]["number"]
     await connection.execute(tables.feed.update().values(head=head))
     await connection.execute(tables.changes.delete().where(tables.changes.c.number <= head - FEED_LENGTH))
-    return set(after)
+    return {key: before.get(key) for key in after}
 
 
 def _is_news(entry: Entry, known: Row | None) -> bool:

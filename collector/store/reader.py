@@ -21,12 +21,13 @@ from collector.incidents.bundle import Bundle, Headline, Pin
 from collector.incidents.likeness import Likeness, State
 from collector.observations import Gap
 from collector.store import counting, sight, tables
+from collector.store.backlog import read_backlogs
 from collector.store.conditions import Condition, Search
 from collector.store.database import Database
 from collector.store.documents import attach_sheets, load
 from collector.store.feed import POLL_SECONDS, Feed
 from collector.store.filters import Filter, Position, storable
-from collector.store.replies import Change, Counts, Page, Series
+from collector.store.replies import Backlog, Change, Counts, Page, Series
 from collector.store.series import read_series
 
 H = TypeVar("H", bound=Headline)
@@ -164,6 +165,10 @@ class Reader:
         clusters = [each.cluster for each in await self.watches(wanted)] if self.scope.nodes else []
         found = [await read_series(self._database, cluster, storable(node), wanted) for cluster in clusters]
         return list(filter(None, found))
+
+    async def backlogs(self, wanted: Filter) -> list[Backlog]:
+        async with self._database.transaction() as connection:
+            return await read_backlogs(connection, self._search(wanted)) if self.scope.namespaces is None else []
 
     async def changes(self, wanted: Filter, after: int, head: int) -> list[Change]:
         changes = await self.feed.read(self._search(wanted), after, head)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from collector.coverage import Span
 from collector.errors import InquestError
-from collector.incidents.bundle import Bundle
+from collector.incidents.bundle import Bundle, Headline
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
 from collector.observations import Cursor, Gap
@@ -33,6 +33,11 @@ class Batch:
 
     def __bool__(self) -> bool:
         return bool(self.outcomes or self.gaps or self.samples or self.spans or self.cursors)
+
+
+class Revision(NamedTuple):
+    before: Headline | None
+    incident: Headline
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,23 @@ class NodeSeries(msgspec.Struct):
     series: list[Series]
 
 
+class Backlog(msgspec.Struct, kw_only=True):
+    """What one sink has not been given. `oldest` and `attempts` are of the pending messages."""
+
+    cluster: str
+    sink: str
+    pending: int = 0
+    dead: int = 0
+    overtaken: int = 0  # Dead letters that a later message has made out of date.
+    oldest: datetime | None = None
+    attempts: int = 0
+    last_error: str | None = None
+
+
+class Backlogs(msgspec.Struct):
+    sinks: list[Backlog]
+
+
 class Change(msgspec.Struct):
     """One event of the stream. `reset` says that changes were lost, and `position` only moves the cursor on."""
 
@@ -89,5 +106,7 @@ class Archive(Protocol):
     async def gaps(self, wanted: Filter) -> list[Gap]: ...
 
     async def coverage(self, wanted: Filter, window: Period) -> list[Coverage]: ...
+
+    async def backlogs(self, wanted: Filter) -> list[Backlog]: ...
 
     def follow(self, wanted: Filter, after: int | None) -> AsyncIterator[Change]: ...

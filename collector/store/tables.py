@@ -217,3 +217,34 @@ samples = Table(
     Column("sample", LargeBinary, nullable=False),
     Index("samples_by_time", "cluster", "at"),
 )
+
+# What each sink has been told of an incident or a group of them, for as long as more may follow.
+alert_states = Table(
+    "alert_states",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("sink", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("due_at", UtcTime),
+    Column("state", LargeBinary, nullable=False),
+    Index("alert_states_due", "due_at"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("cluster", Text, nullable=False),
+    Column("sink", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("state", Text, nullable=False),  # pending, dead, or dead and overtaken by a later message.
+    Column("attempts", Integer, nullable=False),
+    Column("error", Text),
+    Column("created_at", UtcTime, nullable=False),
+    Column("due_at", UtcTime, nullable=False),
+    Column("message", LargeBinary, nullable=False),
+    Index("outbox_due", "cluster", "sink", "state", "due_at", "number"),
+    Index("outbox_of_key", "cluster", "sink", "state", "key", "number"),
+    sqlite_autoincrement=True,
+)

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Protocol
 
 from msgspec import Raw
 from msgspec.structs import replace
 from sqlalchemy import Table, select
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from collector.incidents.bundle import Bundle
+from collector.incidents.bundle import Bundle, Headline
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
 from collector.observations import Gap
@@ -22,14 +25,22 @@ from collector.store.indexing import Entry, enter
 from collector.store.packing import pack, pack_sharing, unpack
 from collector.store.pins import Pins, keeps_sample
 from collector.store.reader import Reader
-from collector.store.records import Batch, Checkpoint
+from collector.store.records import Batch, Checkpoint, Revision
 from collector.store.rows import Row, incident_row, label_rows
 from collector.store.sight import read_cursors
 
 
+class Companion(Protocol):
+    """Writes what follows from revisions in their own transaction, as the outbox does."""
+
+    async def record(self, connection: AsyncConnection, revisions: Sequence[Revision]) -> None: ...
+
+    def committed(self, batch: Batch) -> None: ...
+
+
 class Writer:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, companion: Companion | None = None) -> None:
+        self._database, self._companion = database, companion
         self._stored_sheets: deque[str] = deque(maxlen=64)
 
     async def commit(self, batch: Batch) -> None:
@@ -75,10 +86,15 @@ class Writer:
         }
         entries = [_entry(bundle, batch.known_until) for bundle in revisions]
         async with self._database.transaction(writing=True) as connection:
-            await enter(self._database, connection, entries)
+            changed = await enter(self._database, connection, entries)
+            if self._companion:
+                news = [_revision(changed[each.id], each) for each in revisions if each.id in changed]
+                await self._companion.record(connection, news)
             for table, values in rows.items():
                 await self._database.upsert(connection, table, values)
         self._stored_sheets.extend(sheets)
+        if self._companion:
+            self._companion.committed(batch)
 
     async def adopt(self, bundles: list[Bundle]) -> list[Bundle]:
         given = {each.id: each for each in sorted(bundles, key=lambda each: each.revision)}
@@ -138,6 +154,10 @@ class Writer:
 
 def _entry(bundle: Bundle, known_until: datetime | None, *, only_if_newer: bool = False) -> Entry:
     return Entry(incident_row(bundle, known_until), label_rows(bundle.labels), only_if_newer)
+
+
+def _revision(before: Row | None, bundle: Bundle) -> Revision:
+    return Revision(unpack(before["headline"], Headline) if before else None, bundle.headline())
 
 
 def _part_rows(parts: dict[str, bytes]) -> list[Row]:

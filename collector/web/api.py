@@ -12,7 +12,7 @@ from collector.reports.formats import FORMATS
 from collector.store import counting
 from collector.store.filters import BadFilter
 from collector.store.reader import Reader
-from collector.store.replies import Counts, Coverages, Gaps, NodeSeries, Page, Related
+from collector.store.replies import Backlogs, Counts, Coverages, Gaps, NodeSeries, Page, Related
 from collector.web import streaming
 from collector.web.authentication import Forbidden
 from collector.web.operations import Operations
@@ -86,6 +86,14 @@ async def get_coverage(request: web.Request, reader: Reader, query: Query) -> Co
 async def list_gaps(request: web.Request, reader: Reader, query: Query) -> Gaps:
     """The newest 10,000 periods in which something could not be seen."""
     return Gaps(await reader.gaps(query.filter()))
+
+
+@operations.get("/alerts", Backlogs, ("cluster",))
+async def get_backlogs(request: web.Request, reader: Reader, query: Query) -> Backlogs:
+    """For each sink with messages that are not delivered: how many, since when, and why."""
+    if reader.scope.namespaces is not None:
+        raise Forbidden("the backlog of alerts is for those who may get pods in all namespaces")
+    return Backlogs(await reader.backlogs(query.filter()))
 
 
 @operations.get(

@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler
 
 from collector.errors import InquestError
 from collector.web import api, guards, openapi, pages, problems, rendering, sign_in, streaming
+from collector.web.authentication import Forbidden
 from collector.web.operations import json_response
 from collector.web.site import SITE, Site, reader_for
 
@@ -21,6 +22,7 @@ def create_app(site: Site) -> web.Application:
     readable: dict[str, Handler] = {
         "/healthz": _healthz,
         "/readyz": _readyz,
+        "/metrics": _metrics,
         "/openapi.json": _openapi,
         "/static/{name}": rendering.static,
         "/sign-in": sign_in.form,
@@ -50,6 +52,14 @@ async def _readyz(request: web.Request) -> web.Response:
         may_know = False
     text = "".join(f"{component}: {problem}\n" for component, problem in sorted(troubles.items()))
     return web.Response(text=text if may_know else "not ready\n", status=503)
+
+
+async def _metrics(request: web.Request) -> web.Response:
+    if (await reader_for(request)).scope.namespaces is not None:
+        raise Forbidden("the metrics count all namespaces, and are for those who may get pods in all")
+    return web.Response(
+        body=request.app[SITE].metrics(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+    )
 
 
 async def _openapi(request: web.Request) -> web.Response:

@@ -8,7 +8,8 @@ from typing import Any
 from aiohttp import web
 
 from collector import clock
-from collector.store.filters import PARAMETERS, BadFilter, Filter, Position, parse_boolean, parse_duration
+from collector.durations import parse_duration
+from collector.store.filters import PARAMETERS, BadFilter, Filter, Position, parse_boolean
 
 FILTERS = tuple(each.name for each in PARAMETERS)
 _ALIASES = {"labelSelector": "selector", "q": "text"}

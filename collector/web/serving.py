@@ -3,11 +3,13 @@
 import logging
 import re
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
+
+from prometheus_client import generate_latest
 
 from collector.errors import InquestError, one_line
 from collector.health import Health
@@ -60,6 +62,7 @@ class Server:
         kubeconfig: str | None = None,
         context: str | None = None,
         cluster: str | None = None,
+        metrics: Callable[[], bytes] = generate_latest,
     ) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             # Connections of its own, so that no number of readers keeps the collector from one.
@@ -76,7 +79,7 @@ class Server:
                 log.warning("tokens reach %s in clear; give --tls-cert-file, or end TLS in front of it", self.url)
             names = frozenset(name.lower() for name in self._settings.allow_host)
             checks_host = bool(names) or (self._listener.is_loopback and not authenticator)
-            site = Site(store, health, authenticator, names if checks_host else None, self._prefix)
+            site = Site(store, health, authenticator, names if checks_host else None, self._prefix, metrics)
             async with self._listener.serving(create_app(site), self._tls):
                 yield
 

@@ -1,6 +1,7 @@
 """What every route can reach."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -19,6 +20,7 @@ class Site:
     authenticator: Authenticator | None = None
     hosts: frozenset[str] | None = None  # The names that it answers to besides loopback's, or None for any.
     prefix: str = ""
+    metrics: Callable[[], bytes] = bytes
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
 

@@ -20,7 +20,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 @pytest.fixture(autouse=True)
 def _nothing_of_the_user(tmp_path, monkeypatch):
     """No test may reach the cluster or the database of whoever runs it."""
-    for name in [name for name in os.environ if name.startswith(("INQUEST_", "KUBERNETES_"))]:
+    for name in [name for name in os.environ if name.startswith(("INQUEST_", "KUBERNETES_", "OTEL_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))

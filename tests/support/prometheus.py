@@ -11,6 +11,12 @@ from lab.cluster import wait
 from lab.ports import free_port
 
 
+def get(url):
+    """The text, or None while the server is not up."""
+    with suppress(OSError), urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+        return reply.read().decode()
+
+
 @contextmanager
 def running_prometheus(folder, past="", config="{}"):
     """`past` is in the OpenMetrics text format. Gives the server's URL and its process."""
@@ -32,16 +38,9 @@ def running_prometheus(folder, past="", config="{}"):
         f"--web.listen-address={address}",
     ]
 
-    def is_ready():
-        with (
-            suppress(OSError),
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/-/ready"),
-        ):
-            return True
-
     with subprocess.Popen(["prometheus", *flags], cwd=folder, stderr=subprocess.DEVNULL) as server:
         try:
-            wait(is_ready, 60, "Prometheus", every=0.1)
+            wait(lambda: get(f"http://{address}/-/ready"), 60, "Prometheus", every=0.1)
             yield f"http://{address}", server
         finally:
             server.kill()

@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from collector import clock, wording
-from collector.cli import options, terminal
+from collector.cli import logs, options, terminal
 from collector.config import Config
+from collector.durations import parse_duration
 from collector.health import Health
 from collector.observations import Tick
 from collector.sources.live import Access, connect
 from collector.sources.recorder import Recorder, open_recorder
 from collector.stopping import run_until, stop_signal
-from collector.store.filters import parse_duration
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def command(path: Path, duration: timedelta | None, config: Config, **access: An
 
     A FILE that ends in .gz is compressed. With none, the recording goes to standard output.
     """
-    terminal.start_logging(timed=True)
+    logs.start("text")
     asyncio.run(_record(Access(config=config, **access), path, duration, config))
 
 

@@ -4,8 +4,9 @@ from typing import Any
 import click
 
 from collector import daemon
-from collector.cli import options, prometheus, serving, terminal
-from collector.config import Config
+from collector.cli import logs, options, prometheus, serving
+from collector.cli import sinks as sink_flags
+from collector.reloading import Reloader
 from collector.sources.live import Access
 from collector.stopping import stop_signal
 from collector.web.serving import Server
@@ -15,19 +16,28 @@ from collector.web.serving import Server
 @options.access
 @options.cluster(None, "The name that incidents are filed under.  [default: the kubeconfig's name for the cluster]")
 @options.database
-@options.config
+@options.log_format
 @prometheus.flags
 @serving.flags
-def command(cluster: str | None, database: str, server: Server, config: Config, **flags: Any) -> None:
-    """Watch a cluster, and store and serve its incidents, until SIGTERM or Ctrl-C."""
-    terminal.start_logging(timed=True)
+@sink_flags.flags
+def command(
+    cluster: str | None, database: str, log_format: str, server: Server, sinks: sink_flags.Flags, **flags: Any
+) -> None:
+    """Watch a cluster, and store, serve and alert on its incidents, until SIGTERM or Ctrl-C."""
+    logs.start(log_format)
     second_source = prometheus.Flags(**{name: flags.pop(name) for name in list(flags) if name.startswith("prometheus")})
 
     async def run() -> None:
-        async with second_source.backfill(config) as backfill:
-            access = Access(config=config, **flags)
+        reloader = Reloader(lambda: sinks.load(server.url))
+        async with second_source.backfill(reloader.config) as backfill:
             await daemon.run(
-                access, database=database, cluster=cluster, server=server, backfill=backfill, stop=stop_signal()
+                Access(config=reloader.config, **flags),
+                database=database,
+                cluster=cluster,
+                server=server,
+                reloader=reloader,
+                backfill=backfill,
+                stop=stop_signal(),
             )
 
     asyncio.run(run())

@@ -3,10 +3,11 @@ import logging
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 
-from collector.cli import options, reading, serving, terminal
+from collector.cli import logs, options, reading, serving
 from collector.config import Config
 from collector.errors import InquestError
 from collector.health import Health
@@ -30,14 +31,21 @@ _CHECK_SECONDS = 2
 @options.cluster(None, "The name that files are filed under, and that --auth kubernetes speaks for.")
 @options.kubeconfig
 @options.config
+@options.log_format
 @serving.flags
 def command(
-    paths: tuple[Path, ...], database: str, cluster: str | None, config: Config, server: Server, **access: str | None
+    paths: tuple[Path, ...],
+    database: str,
+    cluster: str | None,
+    config: Config,
+    log_format: str,
+    server: Server,
+    **access: Any,
 ) -> None:
     """Serve the pages and the API with no collector: from a database, or from recordings, dumps and exports."""
     if paths and options.is_typed("database"):
         raise InquestError("files and --database are both given; `inquest import` the files into it first")
-    terminal.start_logging(timed=True)
+    logs.start(log_format)
 
     async def serve() -> None:
         async with AsyncExitStack() as stack:

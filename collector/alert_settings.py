@@ -1,0 +1,84 @@
+"""The `alerts` section of the configuration. A secret may be given as `file:PATH` or `env:NAME`."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from collector.incidents.causes import Category, Cause
+
+Severity = Literal["info", "warning", "error", "critical"]
+Duration = Annotated[str, msgspec.Meta(pattern=r"^(\d{1,9}(\.\d{1,9})?[smhdw])+$")]
+# It is a label of metrics and is stored, so it must not be a URL.
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$")]
+
+
+class _Strict(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
+    pass
+
+
+class SinkSettings(_Strict, frozen=True, kw_only=True, tag_field="type", tag=str.lower):
+    name: Name | None = None  # Its type, by default.
+    headers: dict[str, str] = {}
+    ca_file: str | None = None
+    timeout_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=120)] = 15
+
+    @property
+    def label(self) -> str:
+        return self.name or type(self).__name__.lower()
+
+
+class Webhook(SinkSettings, frozen=True, kw_only=True):
+    url: str
+    secret: str | None = None
+
+
+class Alertmanager(SinkSettings, frozen=True, kw_only=True):
+    urls: Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=16)]
+    labels: dict[Annotated[str, msgspec.Meta(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str] = {}
+    # An alert that joins a group is told only at the next `group_interval`, which is 5m by default.
+    min_firing: Duration = "6m"
+
+
+class Slack(SinkSettings, frozen=True, kw_only=True):
+    url: str
+
+
+class PagerDuty(SinkSettings, frozen=True, kw_only=True):
+    routing_key: str
+    url: str = "https://events.pagerduty.com/v2/enqueue"
+    # A page that resolves in the same second wakes nobody.
+    min_firing: Duration = "5m"
+
+
+class Otlp(SinkSettings, frozen=True, kw_only=True):
+    url: str
+
+
+AnySink = Webhook | Alertmanager | Slack | PagerDuty | Otlp
+
+
+class Match(_Strict, frozen=True, kw_only=True):
+    cluster: str | tuple[str, ...] = ()
+    namespace: str | tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    selector: str = ""
+    category: Category | tuple[Category, ...] = ()
+    cause: Cause | tuple[Cause, ...] = ()
+
+
+class Route(_Strict, frozen=True, kw_only=True):
+    match: Match = Match()
+    sinks: tuple[str, ...] | None = None
+    severity: Severity | None = None
+    after: Duration | None = None
+    repeat: Duration | None = None
+    go_on: bool = msgspec.field(default=False, name="continue")
+
+
+class Alerts(_Strict, frozen=True, kw_only=True):
+    sinks: Annotated[tuple[AnySink, ...], msgspec.Meta(max_length=100)] = ()
+    routes: Annotated[tuple[Route, ...], msgspec.Meta(max_length=1000)] = ()
+    default_sinks: tuple[str, ...] | None = None
+    repeat: Duration = "15m"
+    digest_after: Duration = "30s"
+    give_up_after: Duration = "3d"

@@ -1,0 +1,84 @@
+"""The daemon's alerting as a whole: the planner, its timer and the lanes, under settings that can be replaced."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from collector import clock
+from collector.alerts.dispatcher import Lane
+from collector.alerts.news import Horizon
+from collector.alerts.outbox import Outbox
+from collector.alerts.planner import Planner
+from collector.alerts.setup import Setup
+from collector.health import Health
+from collector.observations import Cursor
+from collector.stopping import run_until
+from collector.store.database import Database
+from collector.store.records import Batch, Revision, StoreError
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.5
+# A pod whose two minutes ran out while we were blind may have been bound meanwhile, so the watches go first.
+_PATIENCE_WITH_BLINDNESS = 60
+
+
+class Alerting:
+    def __init__(
+        self, database: Database, cluster: str, setup: Setup, cursors: Mapping[str, Cursor], health: Health
+    ) -> None:
+        self._horizon = Horizon(clock.now())
+        self._horizon.note(cursors)
+        self._planner = Planner(database, cluster, setup, self._horizon)
+        self._outbox, self._health = Outbox(database, [cluster]), health
+        self._lanes: list[Lane] = []
+        self._replaced = asyncio.Event()
+
+    @property
+    def sinks(self) -> list[str]:
+        return list(self._planner.setup.sinks)
+
+    async def record(self, connection: AsyncConnection, revisions: Sequence[Revision]) -> None:
+        await self._planner.record(connection, revisions)
+
+    def committed(self, batch: Batch) -> None:
+        self._horizon.note(batch.cursors)
+        if batch.outcomes:
+            self._rouse()
+
+    def replace(self, setup: Setup) -> None:
+        self._planner.setup = setup
+        self._replaced.set()
+
+    async def run(self) -> None:
+        while True:
+            self._replaced.clear()
+            setup = self._planner.setup
+            self._lanes = [Lane(sink, self._outbox, setup.give_up_after) for sink in setup.sinks.values()]
+            with suppress(StoreError):
+                await self._planner.forget_other_sinks()
+                await self._outbox.hasten()
+            if not self._lanes:
+                await self._replaced.wait()
+                continue
+            log.info("alerting %s", ", ".join(setup.sinks))
+            await run_until(self._replaced, self._keep_time(), *(lane.run() for lane in self._lanes))
+
+    async def _keep_time(self) -> None:
+        sighted_at = time.monotonic()
+        while True:
+            if not self._health.problems:
+                sighted_at = time.monotonic()
+            if not self._health.problems or time.monotonic() - sighted_at > _PATIENCE_WITH_BLINDNESS:
+                with suppress(StoreError):  # The collector reports it.
+                    while await self._planner.catch_up():
+                        self._rouse()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _rouse(self) -> None:
+        for lane in self._lanes:
+            lane.rouse()

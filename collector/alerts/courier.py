@@ -1,0 +1,80 @@
+"""Carries one request to a sink. No URL and no text of a library's error leaves here, since either may be a secret."""
+
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from collector import clock
+from collector.alerts.messages import Message
+from collector.alerts.sinks.base import Outcome, Reply, RetryLater, Sink
+
+_LONGEST_RETRY_AFTER = timedelta(hours=1)
+_REPLY_BYTES = 4096
+
+
+class Courier:
+    def __init__(self, sink: Sink, session: aiohttp.ClientSession) -> None:
+        self._sink, self._session = sink, session
+
+    async def send(self, messages: Sequence[Message]) -> Outcome:
+        sink = self._sink
+        request = sink.render(messages, clock.now())
+        headers = {"User-Agent": "inquest", **request.headers, **sink.target.headers}
+        try:
+            async with self._session.post(
+                sink.target.url, data=request.body, headers=headers, allow_redirects=False
+            ) as response:
+                body = b""
+                # The status is the answer, even where the rest never comes.
+                with suppress(aiohttp.ClientError, TimeoutError):
+                    body = await response.content.read(_REPLY_BYTES)
+                return sink.judge(Reply(response.status, body, _retry_after(response.headers.get("Retry-After", ""))))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return RetryLater(_describe(error), answered=False)
+
+
+@asynccontextmanager
+async def courier_for(sink: Sink) -> AsyncIterator[Courier]:
+    url, proxies = sink.target.url, urllib.request.getproxies_environment()
+    is_direct = url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or "")
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=sink.target.tls or True),
+        timeout=aiohttp.ClientTimeout(total=sink.target.timeout),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        proxy=None if is_direct else proxies.get(url.scheme),
+    ) as session:
+        yield Courier(sink, session)
+
+
+def _retry_after(text: str) -> timedelta | None:
+    try:
+        if text.strip().isdecimal():
+            return min(timedelta(seconds=int(text)), _LONGEST_RETRY_AFTER)
+        at: datetime = parsedate_to_datetime(text)
+    except OverflowError:
+        return _LONGEST_RETRY_AFTER
+    except ValueError:
+        return None
+    return min(max(at.replace(tzinfo=at.tzinfo or UTC) - clock.now(), timedelta(0)), _LONGEST_RETRY_AFTER)
+
+
+def _describe(error: Exception) -> str:
+    match error:
+        case TimeoutError():
+            return "no answer in time"
+        case aiohttp.ClientConnectorCertificateError():
+            return "its certificate is not trusted"
+        case aiohttp.ClientSSLError() | ssl.SSLError():
+            return "the TLS handshake failed"
+        case aiohttp.ClientConnectorDNSError():
+            return "its host name is not known"
+        case aiohttp.ClientConnectorError(os_error=ConnectionRefusedError()):
+            return "connection refused"
+        case aiohttp.ClientConnectorError() | aiohttp.ClientHttpProxyError():
+            return "cannot connect"
+    return "the connection was cut, or the answer was not HTTP"

@@ -1,0 +1,91 @@
+"""The outbox, as its dispatcher and its operator use it. A row is there from its commit until it is delivered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import bindparam, exists, select
+
+from collector.alerts.messages import Message
+from collector.store import tables
+from collector.store.conditions import Condition
+from collector.store.database import Database
+from collector.store.packing import unpack
+
+_outbox = tables.outbox.c
+
+
+@dataclass(frozen=True)
+class Letter:
+    number: int
+    message: Message
+    attempts: int
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Setback:
+    letter: Letter
+    error: str
+    retry_at: datetime | None  # None makes it a dead letter.
+
+
+class Outbox:
+    def __init__(self, database: Database, clusters: Sequence[str]) -> None:
+        """With no cluster named, it is that of all."""
+        self._database, self._clusters = database, clusters
+
+    async def due(self, sink: str, now: datetime, limit: int) -> list[Letter]:
+        """Of each key only the oldest, so that none overtakes another."""
+        earlier = tables.outbox.alias()
+        waits = exists().where(
+            *(earlier.c[name] == _outbox[name] for name in ("cluster", "sink", "key", "state")),
+            earlier.c.number < _outbox.number,
+        )
+        query = select(tables.outbox).where(*self._of([sink], "pending"), _outbox.due_at <= now, ~waits)
+        async with self._database.transaction() as connection:
+            rows = await connection.execute(query.order_by(_outbox.due_at, _outbox.number).limit(limit))
+        return [Letter(row.number, unpack(row.message, Message), row.attempts, row.created_at) for row in rows]
+
+    async def settle(self, sink: str, delivered: Sequence[Letter], setbacks: Sequence[Setback]) -> None:
+        # A refresh is of no use later, since the next one follows.
+        dropped = [each.letter for each in setbacks if each.retry_at is None and each.letter.message.is_refresh]
+        updates = [
+            {
+                "which": each.letter.number,
+                "attempts": each.letter.attempts + 1,
+                "error": each.error,
+                "state": "pending" if each.retry_at else "dead",
+                "due_at": each.retry_at or each.letter.created_at,
+            }
+            for each in setbacks
+        ]
+        async with self._database.transaction(writing=True) as connection:
+            if updates:
+                await connection.execute(tables.outbox.update().where(_outbox.number == bindparam("which")), updates)
+            if gone := [each.number for each in (*delivered, *dropped)]:
+                await connection.execute(tables.outbox.delete().where(_outbox.number.in_(gone)))
+            if keys := [each.message.key for each in delivered]:
+                # Sent after its resolution, a trigger would page for good.
+                overtaken = tables.outbox.update().where(*self._of([sink], "dead"), _outbox.key.in_(keys))
+                await connection.execute(overtaken.values(state="overtaken"))
+
+    async def hasten(self, sinks: Sequence[str] = ()) -> None:
+        """Ends the waits of all that is undelivered."""
+        waiting = tables.outbox.update().where(*self._of(sinks, "pending"), _outbox.attempts > 0)
+        async with self._database.transaction(writing=True) as connection:
+            await connection.execute(waiting.values(due_at=_outbox.created_at))
+
+    async def requeue(self, sinks: Sequence[str], now: datetime) -> int:
+        """They have the whole time again until they are given up."""
+        dead = tables.outbox.update().where(*self._of(sinks, "dead"))
+        async with self._database.transaction(writing=True) as connection:
+            return (await connection.execute(dead.values(state="pending", created_at=now, due_at=now))).rowcount
+
+    async def discard(self, sinks: Sequence[str], *states: str) -> int:
+        async with self._database.transaction(writing=True) as connection:
+            return (await connection.execute(tables.outbox.delete().where(*self._of(sinks, *states)))).rowcount
+
+    def _of(self, sinks: Sequence[str], *states: str) -> list[Condition]:
+        choices = ((_outbox.cluster, self._clusters), (_outbox.sink, sinks), (_outbox.state, states))
+        return [column.in_(values) for column, values in choices if values]

@@ -1,0 +1,146 @@
+"""Plans inside the store's transactions: in an incident's own, and in one of its own when something falls due."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Table, select, tuple_
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from collector import clock
+from collector.alerts import grouping, planning
+from collector.alerts.messages import Kind
+from collector.alerts.news import Horizon
+from collector.alerts.setup import Setup
+from collector.alerts.state import Alert, Desk, Group
+from collector.store import tables
+from collector.store.conditions import Condition
+from collector.store.database import Database
+from collector.store.indexing import take_turn
+from collector.store.packing import pack, unpack
+from collector.store.records import Revision
+
+_DUE_AT_ONCE = 200
+_states, _outbox = tables.alert_states.c, tables.outbox.c
+_STATE: Any = Alert | Group
+Stored = dict[str, bytes]
+
+
+class Planner:
+    def __init__(self, database: Database, cluster: str, setup: Setup, horizon: Horizon) -> None:
+        self._database, self._cluster, self._horizon = database, cluster, horizon
+        self.setup = setup
+
+    async def record(self, connection: AsyncConnection, revisions: Sequence[Revision]) -> None:
+        setup, now = self.setup, clock.now()
+        if not (revisions and setup.sinks):
+            return
+        routed = [
+            (before, incident, setup.router.rules(incident), setup.router.rules(before) if before else {})
+            for before, incident in revisions
+        ]
+        stored = await self._load(connection, setup.sinks, [each.incident.id for each in revisions])
+        desks = {name: self._desk(setup, name, now, stored[name]) for name in setup.sinks}
+        for name, desk in desks.items():
+            route = setup.sinks[name].route
+            for before, incident, rules, earlier in routed:
+                since = self._horizon.news_since(before, incident, was_routed=route in earlier)
+                planning.hear(desk, incident, rules.get(route), news_since=since)
+        await self._advance(connection, desks, stored)
+
+    async def catch_up(self) -> bool:
+        """Plans what time has made due. Returns whether there was any."""
+        setup, now = self.setup, clock.now()
+        due = (_states.cluster == self._cluster, _states.sink.in_(setup.sinks), _states.due_at <= now)
+        query = select(_states.sink, _states.key, _states.state).where(*due).order_by(_states.due_at)
+        async with self._database.transaction() as connection:
+            if (await connection.execute(query.limit(1))).first() is None:
+                return False
+        async with self._database.transaction(writing=True) as connection:
+            await take_turn(connection)
+            stored = _by_sink(await connection.execute(query.limit(_DUE_AT_ONCE)))
+            desks = {name: self._desk(setup, name, now, states) for name, states in stored.items()}
+            await self._advance(connection, desks, stored)
+        return True
+
+    async def forget_other_sinks(self) -> None:
+        """One that came back would not know what had resolved meanwhile, and would keep it firing."""
+        others = (_states.cluster == self._cluster, _states.sink.not_in(self.setup.sinks))
+        async with self._database.transaction(writing=True) as connection:
+            await connection.execute(tables.alert_states.delete().where(*others))
+
+    def _desk(self, setup: Setup, name: str, now: datetime, stored: Stored) -> Desk:
+        desk = Desk(setup.sinks[name].manner, setup.digest_after, now)
+        _lay_out(desk, stored.values())
+        return desk
+
+    async def _advance(self, connection: AsyncConnection, desks: dict[str, Desk], stored: dict[str, Stored]) -> None:
+        desks = {name: desk for name, desk in desks.items() if desk.alerts or desk.groups}
+        wanted = {name: set(_group_keys(desk)) - set(desk.groups) for name, desk in desks.items()}
+        groups = await self._load(connection, desks, {key for keys in wanted.values() for key in keys})
+        for name, desk in desks.items():
+            own = {key: state for key, state in groups[name].items() if key in wanted[name]}
+            stored[name] |= own
+            _lay_out(desk, own.values())
+        await self._note_undelivered(connection, desks)
+        for desk in desks.values():
+            planning.advance(desk)
+        await self._save(connection, desks, stored)
+
+    async def _load(
+        self, connection: AsyncConnection, sinks: Collection[str], keys: Collection[str]
+    ) -> dict[str, Stored]:
+        if not keys:
+            return _by_sink(())
+        query = select(_states.sink, _states.key, _states.state)
+        return _by_sink(await connection.execute(query.where(*self._of(tables.alert_states, sinks, keys))))
+
+    async def _note_undelivered(self, connection: AsyncConnection, desks: Mapping[str, Desk]) -> None:
+        told = (each for desk in desks.values() for each in (*desk.alerts.values(), *desk.groups.values()))
+        if keys := {each.key for each in told if each.told_at}:
+            query = select(_outbox.sink, _outbox.key, _outbox.kind).where(_outbox.state == "pending")
+            for sink, key, kind in await connection.execute(query.where(*self._of(tables.outbox, desks, keys))):
+                desks[sink].undelivered.setdefault(key, set()).add(Kind(kind))
+
+    async def _save(self, connection: AsyncConnection, desks: Mapping[str, Desk], stored: dict[str, Stored]) -> None:
+        changed, done, messages = [], [], []
+        for name, desk in desks.items():
+            own, states = {"cluster": self._cluster, "sink": name}, desk.alerts | desk.groups
+            rows = ({**own, "key": key, "due_at": each.due_at, "state": pack(each)} for key, each in states.items())
+            changed += [row for row in rows if row["state"] != stored[name].get(str(row["key"]))]
+            done += [(name, key) for key in stored[name] if key not in states]
+            fresh = {**own, "state": "pending", "attempts": 0, "created_at": desk.now, "due_at": desk.now}
+            messages += [
+                {**fresh, "key": each.key, "kind": each.kind.value, "message": pack(each)} for each in desk.messages
+            ]
+        await self._database.upsert(connection, tables.alert_states, changed)
+        if done:
+            own_keys = self._of(tables.alert_states, desks, {key for _, key in done})
+            await connection.execute(
+                tables.alert_states.delete().where(*own_keys, tuple_(_states.sink, _states.key).in_(done))
+            )
+        if messages:
+            await connection.execute(tables.outbox.insert(), messages)
+
+    def _of(self, table: Table, sinks: Collection[str], keys: Collection[str]) -> tuple[Condition, ...]:
+        return table.c.cluster == self._cluster, table.c.sink.in_(list(sinks)), table.c.key.in_(list(keys))
+
+
+def _by_sink(rows: Iterable[Sequence[Any]]) -> dict[str, Stored]:
+    found: dict[str, Stored] = defaultdict(dict)
+    for sink, key, state in rows:
+        found[sink][key] = state
+    return found
+
+
+def _lay_out(desk: Desk, stored: Iterable[bytes]) -> None:
+    for data in stored:
+        state = unpack(data, _STATE)
+        (desk.alerts if isinstance(state, Alert) else desk.groups)[state.key] = state
+
+
+def _group_keys(desk: Desk) -> Iterable[str]:
+    for alert in desk.alerts.values():
+        yield from grouping.keys_of(desk.manner, alert.incident, alert.rule)
+        yield from filter(None, [alert.group])

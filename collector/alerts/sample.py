@@ -1,0 +1,45 @@
+"""The message that `inquest alerts test` sends."""
+
+from datetime import datetime
+
+import msgspec
+
+from collector.alerts.messages import Kind, Message
+from collector.incidents.bundle import Headline, PodRef, Workload, incident_id
+from collector.incidents.causes import Cause, Certainty
+
+
+def sample(cluster: str, now: datetime) -> tuple[Message, Message]:
+    """That it has opened, and that it has resolved."""
+    incident = Headline(
+        id=incident_id(cluster, "inquest-test", now.isoformat()),
+        revision=1,
+        cluster=cluster,
+        category=Cause.MEMORY_LIMIT.category,
+        cause=Cause.MEMORY_LIMIT,
+        certainty=Certainty.REPORTED,
+        summary="This is a test of Inquest's alerts. Nothing has failed.",
+        reasoning=["Someone ran `inquest alerts test`."],
+        next_steps=["None."],
+        namespace="inquest-test",
+        pod=PodRef("inquest-test", "sample", None),
+        workload=Workload("Pod", "sample"),
+        node=None,
+        container=None,
+        labels={},
+        first_seen=now,
+        last_seen=now,
+        resolved_at=None,
+        occurrences=1,
+    )
+    opened = Message(
+        id=f"{incident.id}-1-opened",
+        key=incident.id,
+        kind=Kind.OPENED,
+        severity="info",
+        at=now,
+        since=now,
+        incident=incident,
+    )
+    ended = msgspec.structs.replace(incident, revision=2, resolved_at=now)
+    return opened, msgspec.structs.replace(opened, id=f"{incident.id}-2-resolved", kind=Kind.RESOLVED, incident=ended)

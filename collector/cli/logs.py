@@ -1,0 +1,48 @@
+"""The log on standard error: plain for a command, and timed or as JSON Lines for a server."""
+
+import json
+import logging
+import time
+from datetime import UTC, datetime
+
+from collector import wording
+
+FORMATS = ("text", "json")
+_OWN_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class _Text(logging.Formatter):
+    timed = False
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ ", time.gmtime(record.created)) if self.timed else ""
+        return f"{stamp}{record.levelname.lower()}: {wording.visible(record.message)}"
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        from opentelemetry import trace
+
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")[:-6] + "Z",
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **{name: value for name, value in vars(record).items() if name not in _OWN_ATTRIBUTES},
+        }
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        if (span := trace.get_current_span().get_span_context()).is_valid:
+            fields |= {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"}
+        return json.dumps(fields, default=str)
+
+
+def start(form: str | None = None) -> None:
+    """A server names its format."""
+    text, handler = _Text(), logging.StreamHandler()
+    text.timed = form is not None
+    handler.setFormatter(_Json() if form == "json" else text)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("collector").setLevel(logging.INFO)
+    # The pool logs a traceback for each connection that an outage has cut; the outage itself is reported once.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)

@@ -1,0 +1,43 @@
+"""Reads the configuration again on SIGHUP."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable
+
+import msgspec
+
+from collector.alerts.setup import Setup
+from collector.config import Config
+from collector.errors import InquestError
+
+log = logging.getLogger(__name__)
+
+Loader = Callable[[], tuple[Config, Setup]]
+
+
+class Reloader:
+    """Listens from the moment it is made, since an unheard SIGHUP ends the process."""
+
+    def __init__(self, load: Loader) -> None:
+        self._load, self._asked = load, asyncio.Event()
+        self.config, self.setup = load()
+        self.is_valid = True
+        if hasattr(signal, "SIGHUP"):
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
+
+    async def run(self, apply: Callable[[Setup], None]) -> None:
+        while await self._asked.wait():
+            self._asked.clear()
+            try:
+                config, setup = await asyncio.to_thread(self._load)
+            except InquestError as error:
+                log.error("the configuration is refused, and the old one stays: %s", error)
+                self.is_valid = False
+                continue
+            apply(setup)
+            self.is_valid = True
+            log.info("the configuration is reloaded")
+            old, new = msgspec.structs.asdict(self.config), msgspec.structs.asdict(config)
+            if changed := [name for name in old if name != "alerts" and old[name] != new[name]]:
+                log.warning("what has changed in %s takes effect only at the next start", ", ".join(changed))

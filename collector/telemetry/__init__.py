@@ -1,0 +1,1 @@
+"""The daemon's own metrics and traces."""

@@ -1,0 +1,77 @@
+"""Sets up OpenTelemetry from the standard OTEL_* variables. /metrics is there whatever they say of exporters."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from threading import Thread
+
+from opentelemetry import metrics, trace
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from collector.errors import InquestError, one_line
+
+_LAST_EXPORT_SECONDS = 3
+
+
+@asynccontextmanager
+async def telemetry(cluster: str) -> AsyncIterator[Callable[[], bytes]]:
+    """Gives the function that writes the text of /metrics."""
+    own = {"service.name": "inquest", "service.version": version("kube-inquest"), "k8s.cluster.name": cluster}
+    # The variables win over our own values.
+    resource = Resource.create(own).merge(OTELResourceDetector().detect())
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    readers: list[MetricReader] = [PrometheusMetricReader(registry=registry, scope_info_enabled=False)]
+    providers: list[MeterProvider | TracerProvider] = []
+    # The exporters are loaded only where they are wanted, since they bring protobuf and requests.
+    try:
+        if _is_exported("METRICS"):
+            from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+
+            readers.append(PeriodicExportingMetricReader(OTLPMetricExporter()))
+        if _is_exported("TRACES"):
+            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+            providers.append(tracing := TracerProvider(resource=resource, shutdown_on_exit=False))
+            tracing.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+            trace.set_tracer_provider(tracing)
+    except ValueError as error:
+        raise InquestError(f"an OTEL_* variable is wrong: {one_line(error)}; mend it") from None
+    providers.append(metering := MeterProvider(readers, resource, shutdown_on_exit=False))
+    metrics.set_meter_provider(metering)
+    logging.getLogger("opentelemetry").setLevel(logging.ERROR)
+    try:
+        yield lambda: generate_latest(registry)
+    finally:
+        # An exporter blocks while its receiver is away, which must not keep the process from ending.
+        threads = [Thread(target=each.shutdown, daemon=True) for each in providers]
+        for thread in threads:
+            thread.start()
+        await asyncio.gather(*(asyncio.to_thread(each.join, _LAST_EXPORT_SECONDS) for each in threads))
+
+
+def _is_exported(signal: str) -> bool:
+    def setting(name: str) -> str:
+        return os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return False
+    named = set(os.environ.get(f"OTEL_{signal}_EXPORTER", "").lower().replace(",", " ").split())
+    if unknown := named - {"otlp", "none", "prometheus"}:
+        raise InquestError(f"OTEL_{signal}_EXPORTER names {min(unknown)}, which is not built in; give otlp or none")
+    is_wanted = "otlp" in named if named else bool(setting("ENDPOINT"))
+    if is_wanted and setting("PROTOCOL") not in ("", "http/protobuf"):
+        raise InquestError(
+            f"OTEL_EXPORTER_OTLP_PROTOCOL is {setting('PROTOCOL')}, which is not built in; "
+            "give http/protobuf and the receiver's HTTP port, 4318 by default"
+        )
+    return is_wanted
