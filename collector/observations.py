@@ -42,6 +42,18 @@ class Change(msgspec.Struct, gc=False):
         return {"apiVersion": self.resource.api_version, "kind": self.resource.kind, **document(self.line)["object"]}
 
 
+class Printed(msgspec.Struct):
+    """An object rebuilt from what kubectl prints for people. It tells of failures, but not of where pods can go."""
+
+    change: Change
+    caveats: tuple[str, ...]  # What is approximate, assumed or missing, as sentences.
+    maybe_killed: tuple[str, ...] = ()  # Of a `SystemOOM` with no exact time: the keys of the pods it may have hit.
+
+    @property
+    def at(self) -> datetime:
+        return self.change.at
+
+
 class Listed(msgspec.Struct):
     """A list that began at `at` is complete: what it did not hold is gone."""
 
@@ -128,7 +140,7 @@ class Tick(msgspec.Struct):
     at: datetime
 
 
-Observation = Change | Listed | Sampled | Backfilled | Configured | LogTail | Gap | Watched | Tick
+Observation = Change | Printed | Listed | Sampled | Backfilled | Configured | LogTail | Gap | Watched | Tick
 
 
 class Cursor(msgspec.Struct, frozen=True):

@@ -19,7 +19,7 @@ from collector.kube.meta import Described, ObjectReference, Owned, stable_uid
 from collector.kube.node import Node
 from collector.kube.pod import Pod
 from collector.kube.records import PodRecord
-from collector.observations import Backfilled, Change, Configured, Gap, Listed, LogTail, Observation, Sampled
+from collector.observations import Backfilled, Change, Configured, Gap, Listed, LogTail, Observation, Printed, Sampled
 
 _CREATION_REASONS = ("FailedCreate", "SuccessfulCreate")
 
@@ -38,9 +38,9 @@ class Clerk:
                 self._event(EventRecord.of(event, at, self._redactor))
             case Change(object=Node() as node):
                 self._reconsider(self._picture.inventory.add_object(node, observation))
-                self._node(
-                    node.metadata.name, NodeHistory.of_node(self._redactor.view(node), at, deleted=observation.deleted)
-                )
+                self._node_state(node, observation)
+            case Printed():
+                self._printed(observation)
             case Change(object=Owned(metadata=metadata)):
                 if self._picture.add_owner(
                     metadata, observation.resource.kind, gone_at=at if observation.deleted else None
@@ -69,6 +69,29 @@ class Clerk:
                 self._reconsider(at)
                 if observation.resource == "pods":
                     self._book.touch(self._book.cases)
+
+    def _printed(self, printed: Printed) -> None:
+        match printed.change.object:
+            case Node() as node:
+                # Without the pods on it, a sheet would show it as empty.
+                self._node_state(node, printed.change)
+                return
+            case Pod(metadata=metadata):
+                about = ObjectReference("Pod", metadata.namespace, metadata.name, metadata.uid)
+            case Event(subject=about):
+                pass
+            case _:
+                return
+        self.file(printed.change)
+        for key in printed.maybe_killed:
+            self._book.file(Dossier(key=key, caveats=list(printed.caveats), undated_system_oom=True))
+        if about.kind == "Pod" or self._book.dossier(_key(about)):
+            self._book.file(Dossier(key=_key(about), caveats=list(printed.caveats)))
+
+    def _node_state(self, node: Node, change: Change) -> None:
+        self._node(
+            node.metadata.name, NodeHistory.of_node(self._redactor.view(node), change.at, deleted=change.deleted)
+        )
 
     def _reconsider(self, since: datetime | None) -> None:
         """Where pods can go has changed, and it may be that this was before a sheet's moment."""
@@ -109,7 +132,7 @@ class Clerk:
         if about.kind != "Pod" and event.reason not in _CREATION_REASONS:
             return
         name, uid = f"{about.namespace}/{about.name}", stable_uid(about.uid)
-        key = uid or (name if about.kind == "Pod" else f"{name}/{about.kind}")
+        key = _key(about)
         news = Dossier(
             key=key, subject=ObjectReference(about.kind, about.namespace, about.name, uid), own_events=[event]
         )
@@ -150,6 +173,11 @@ class Clerk:
                 self._book.open(each, ObjectReference("Pod", namespace, pod, each))
         elif self._book.dossier(name):
             self._book.touch(self._picture.namesakes(name))
+
+
+def _key(about: ObjectReference) -> str:
+    name = f"{about.namespace}/{about.name}"
+    return stable_uid(about.uid) or (name if about.kind == "Pod" else f"{name}/{about.kind}")
 
 
 def _milestones(pod: PodRecord) -> tuple[object, ...]:

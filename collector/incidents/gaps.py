@@ -32,6 +32,9 @@ def touches(gap: Gap, finding: Finding) -> bool:
 def gaps_of(dossier: Dossier, finding: Finding) -> list[Gap]:
     reported = [gap for gap in dossier.gaps if touches(gap, finding)]
     found = [*finding.explanation.gaps, *_missing_logs(dossier, finding)]
+    found += (
+        Gap(source="text", start=finding.first_seen, end=finding.last_seen, reason=caveat) for caveat in dossier.caveats
+    )
     if finding.verdict.cause.category in _NEEDS_SAMPLES:
         explained = [gap for gap in reported if gap.source == "summary"]
         found += (

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from collector import wording
 from collector.incidents.bundle import TimelineEntry
-from collector.incidents.causes import Category, Cause
+from collector.incidents.causes import Category, Cause, Certainty
 from collector.incidents.episodes import removal
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.evidence.events import EventRecord, total_count
@@ -113,6 +113,16 @@ def _judged(dossier: Dossier) -> Iterator[tuple[Kills, datetime, datetime]]:
 
 
 def _judge(dossier: Dossier, container: str, kill: Termination) -> Verdict:
+    verdict = _judge_by_times(dossier, container, kill)
+    if dossier.undated_system_oom and verdict.cause.category is Category.CONTAINER_OOM and kill.limit:
+        why = (
+            "The node reported a SystemOOM, but kubectl printed only its age, which does not tell if it was this kill."
+        )
+        return Verdict(Cause.UNDETERMINED, Certainty.UNCERTAIN, [*verdict.reasoning[:1], why])
+    return verdict
+
+
+def _judge_by_times(dossier: Dossier, container: str, kill: Termination) -> Verdict:
     if kill.reported_oom:
         return whose_memory.judge_oom(dossier, container, kill)
     # The kubelet's own word that it killed this run outranks any coincidence.

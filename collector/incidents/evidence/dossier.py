@@ -89,6 +89,8 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
     kills: dict[str, KillLog] = {}
     own_events: list[EventRecord] = []
     logs: list[SeenLog] = []
+    caveats: list[str] = []  # Of evidence that was rebuilt from text.
+    undated_system_oom: bool = False  # Text shows one on its node, too roughly dated to match a kill or rule it out.
 
     # Copied in from the picture of the cluster, which forgets.
     adopted_events: list[EventRecord] = []  # Events that name the pod but carry no UID.
@@ -138,6 +140,9 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
             self.kills[container] = self.kills.get(container, KillLog()).merged(log)
         if other.own_events:
             self.own_events = merge_events(self.own_events, other.own_events)
+        self.undated_system_oom |= other.undated_system_oom
+        if other.caveats:
+            self.caveats = sorted({*self.caveats, *other.caveats})[:_MAX_GAPS]
         if other.logs:
             # Of the attempts at one run's log, the first that got it wins.
             attempts = sorted(

@@ -123,6 +123,9 @@ class Draughtsman:
         pod = self._inventory.pods.get(dossier.key)
         if pod is None or now is None or Node not in self._inventory.objects:
             return []
+        # `kubectl describe` omits affinity, so a sheet could show a node as eligible that is not.
+        if dossier.caveats and not pod.uid:
+            return []
         if pod.dumped:
             rejection = None if pod.node or pod.gone_at else wait.authoritative(wait.rejections(dossier))
             return [_Request(pod, rejection.message, now, LATEST)] if rejection else []
