@@ -1,31 +1,33 @@
-"""Observations from files and folders: recordings and dumps, told apart by what they hold."""
+"""What files, folders and archives hold: recordings, dumps, kubectl's text and exports, told apart by content."""
 
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from collector import wording
 from collector.errors import InquestError
+from collector.incidents.bundle import Bundle
 from collector.kube.decoding import Unreadable
-from collector.observations import Gap, Observation, Watched
-from collector.sources import recording
-from collector.sources.dumps import json_items, objects, pasted, yaml_items
-from collector.sources.dumps.items import CUT_SHORT, Item, Malformed, OverLimit
-from collector.sources.framing import MAX_OBJECT_BYTES, LineSplitter
-from collector.sources.text import read_text
+from collector.observations import Change, Observation
+from collector.sources import unpacking
+from collector.sources.allowance import Allowance
+from collector.sources.dumps import exports, objects
+from collector.sources.dumps.exports import Checked
+from collector.sources.dumps.items import Barren, Item, OverLimit
+from collector.sources.entries import Entry, Tally, entries
+from collector.sources.printed.blocks import Block
+from collector.sources.printed.ticket import Ticket
 
 log = logging.getLogger(__name__)
 
 STDIN = Path("-")
 _EXPECTED = "give a recording, or what `kubectl get pods,events,nodes -A -o json` (or yaml) writes"
-# A dump's folder also holds containers' logs, which can look like anything.
-_NEVER_DATA = (".log", ".md", ".png", ".db")
+_EXPECTED_EXPORT = "give what `inquest export` writes as JSON, JSON Lines or YAML"
+# A file with nothing in it costs about as much as this many empty documents.
+_EMPTY_FILE = 5
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,11 @@ class Input:
         return "standard input" if self.path == STDIN else str(self.path)
 
 
-@dataclass
-class _Tally:
-    read: int = 0
-    unreadable: int = 0
-    first_problem: str = ""
-    stopped: str = ""  # Why the rest of the file could not be read.
+@dataclass(frozen=True)
+class Damage:
+    """An export could not be read to its end."""
 
-    def skip(self, where: str, error: Unreadable) -> None:
-        self.unreadable += 1
-        self.first_problem = self.first_problem or f"{where}: {error}"
+    why: str
 
 
 def find(paths: Sequence[Path]) -> list[Input]:
@@ -65,125 +62,153 @@ def find(paths: Sequence[Path]) -> list[Input]:
     return inputs
 
 
+def contents(inputs: Sequence[Input], on_read: Callable[[int], object] = int) -> Iterator[Observation | Bundle]:
+    """Observations, and the bundles of exports. A bundle that is not sound is refused."""
+    return _contents(inputs, on_read, with_bundles=True)
+
+
 def observations(inputs: Sequence[Input], on_read: Callable[[int], object] = int) -> Iterator[Observation]:
-    found = False
-    for each in inputs:
-        tally = _Tally()
-        try:
-            with _opened(each) as file:
-                start, text = _peeked(read_text(file, on_read))
-                yield from (
-                    _read_recording(text, tally) if _is_recording(start) else _read_dump(_items(start, text), tally)
-                )
-        except Malformed as error:
-            tally.stopped = str(error)
-        _report(each, tally)
-        found = found or tally.read > 0
-    if not found:
-        raise InquestError(f"no file there holds Kubernetes data; {_EXPECTED}")
+    return (each for each in _contents(inputs, on_read, with_bundles=False) if not isinstance(each, Bundle))
 
 
 def documents(inputs: Sequence[Input]) -> Iterator[dict[str, Any]]:
     """The objects of manifests, whole. Unlike evidence, a manifest that is damaged is of no use in part."""
-    for each in inputs:
-        with _opened(each) as file:
-            start, text = _peeked(read_text(file, int))
-            try:
-                for item in () if _is_recording(start) else _items(start, text):
-                    if (kind := objects.kind_of(item)) and isinstance(item.value.get("metadata"), dict):
-                        yield {**item.value, "kind": kind}
-            except Malformed as error:
-                raise InquestError(f"{each} cannot be read: {error}; mend it") from None
+    for source in inputs:
+        for tally, entry in _entries(source, int, _EXPECTED):
+            if entry is None and (why := tally.stopped or (tally.named and not tally.read and tally.doubt)):
+                raise InquestError(f"{tally.name} cannot be read: {why}; mend it")
+            if isinstance(entry, Item) and (kind := objects.kind_of(entry)):
+                value = objects.unwrapped(entry.value)[1]
+                if isinstance(value.get("metadata"), dict):
+                    yield {**value, "kind": kind}
 
 
-@contextmanager
-def _opened(source: Input) -> Iterator[BinaryIO]:
+def exported(inputs: Sequence[Input], on_read: Callable[[int], object] = int) -> Iterator[tuple[str, Checked | Damage]]:
+    """Every bundle, sound or not, with the name of its file."""
+    found = False
+    for source in inputs:
+        in_source, in_file, why = False, False, ""
+        for tally, entry in _entries(source, on_read, _EXPECTED_EXPORT):
+            if isinstance(entry, Item) and exports.is_exported(entry):
+                in_source = in_file = True
+                if checked := exports.check(entry):
+                    yield tally.name, checked
+            elif entry is None:
+                # What cannot be unpacked from an archive of exports may have been one more.
+                if tally.problem and (in_file or tally.is_export or (in_source and tally.stopped)):
+                    if tally.stopped or not in_file:
+                        in_source = True
+                        yield tally.name, Damage(tally.problem)
+                elif not in_file and not tally.named:
+                    log.warning("skipped %s, which is no export%s", tally.name, _in_brackets(tally.problem))
+                in_file, why = False, tally.problem
+        if source.named and not in_source:
+            raise InquestError(f"{source} is no export{_in_brackets(why)}; {_EXPECTED_EXPORT}")
+        found |= in_source
+    if not found:
+        raise InquestError(f"no file there is an export; {_EXPECTED_EXPORT}")
+
+
+def _contents(
+    inputs: Sequence[Input], on_read: Callable[[int], object], *, with_bundles: bool
+) -> Iterator[Observation | Bundle]:
+    ticket, found = Ticket(), False
+    for source in inputs:
+        in_source = False
+        for tally, entry in _entries(source, on_read, _EXPECTED):
+            if entry is None:
+                _report(tally, is_rest=in_source and tally.name == str(source))
+                in_source |= tally.read > 0
+            elif isinstance(entry, Block):
+                ticket.add(entry, tally.name)
+            elif isinstance(entry, Item) and not objects.kind_of(entry):
+                yield from _bundle(entry, tally) if with_bundles else _no_bundle(tally)
+            elif observation := _change(entry, tally) if isinstance(entry, Item) else entry:
+                if isinstance(observation, Change):
+                    ticket.known.note(observation)
+                yield observation
+        if source.named and not in_source:
+            raise InquestError(f"no file in {source} holds Kubernetes data; {_EXPECTED}")
+        found |= in_source
+    if not found:
+        raise InquestError(f"no file there holds Kubernetes data; {_EXPECTED}")
+    yield from ticket.observations()
+
+
+def _entries(source: Input, on_read: Callable[[int], object], expected: str) -> Iterator[tuple[Tally, Entry | None]]:
+    """The entries of each file in the input, and None when that file ends."""
+    allowance, name = Allowance(), str(source)
     try:
         with nullcontext(sys.stdin.buffer) if source.path == STDIN else source.path.open("rb") as file:
-            yield file
+            for member in unpacking.members(file, allowance, on_read):
+                name = " in ".join((*reversed(member.names), str(source)))
+                tally = Tally(name, source.named and not member.names)
+                try:
+                    yield from ((tally, entry) for entry in entries(member.blocks, tally, allowance))
+                    allowance.empty(0 if tally.read else _EMPTY_FILE)
+                except Barren as error:
+                    if tally.named or tally.read or allowance.is_suspect:
+                        raise
+                    tally.doubt = str(error)
+                    allowance.renew()
+                yield tally, None
     except OSError as error:
         raise InquestError(f"cannot read {source}: {error.strerror}; check the path and its permissions") from None
     except OverLimit as error:
-        raise InquestError(f"{source} is refused: {error}; {_EXPECTED}") from None
+        raise InquestError(f"{name} is refused: {error}; {expected}") from None
+
+
+def _change(item: Item, tally: Tally) -> Change | None:
+    try:
+        return objects.change_of(item)
+    except Unreadable as error:
+        tally.read -= 1
+        tally.skip(f"a {objects.kind_of(item)}", error)
+        return None
+    except OverLimit as error:
+        raise InquestError(f"{tally.name} is refused: {error}; {_EXPECTED}") from None
+
+
+def _bundle(item: Item, tally: Tally) -> Iterator[Bundle]:
+    if checked := exports.check(item):
+        if checked.bundle is None:
+            fix = (
+                "upgrade Inquest"
+                if checked.is_later
+                else "export it again, or see all that is wrong with `inquest verify`"
+            )
+            raise InquestError(f"{tally.name} is refused: {checked.name} {checked.fault}; {fix}")
+        yield checked.bundle
+
+
+def _no_bundle(tally: Tally) -> tuple[()]:
+    if tally.named:
+        raise InquestError(f"{tally.name} is an export, which holds incidents and not a cluster; {_EXPECTED}")
+    tally.read, tally.doubt = tally.read - 1, "it is an export"
+    return ()
 
 
 def _files_in(folder: Path) -> list[Path]:
-    visible = (
-        path for path in folder.rglob("*") if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
     return sorted(
-        path for path in visible if path.is_file() and path.name != "logs.txt" and path.suffix not in _NEVER_DATA
+        path for path in folder.rglob("*") if unpacking.may_be_data(path.relative_to(folder)) and path.is_file()
     )
 
 
-def _report(source: Input, tally: _Tally) -> None:
-    if not tally.read:
-        why = f" ({problem})" if (problem := tally.first_problem or tally.stopped) else ""
-        if source.named:
-            raise InquestError(f"{source} holds no Kubernetes data{why}; {_EXPECTED}")
-        log.warning("skipped %s, which holds no Kubernetes data%s", source, why)
-        return
-    if tally.unreadable:
-        count = wording.plural(tally.unreadable, "object")
-        log.warning("%s: skipped %s that cannot be read; the first is %s", source, count, tally.first_problem)
-    if tally.stopped:
-        log.warning("%s: %s; using the %s before that", source, tally.stopped, wording.plural(tally.read, "object"))
+def _report(tally: Tally, *, is_rest: bool) -> None:
+    """`is_rest` for what is left of an archive that has a fault."""
+    if tally.read:
+        tally.warn()
+    elif is_rest:
+        log.warning("%s: %s; using the files before that", tally.name, tally.problem)
+    elif tally.no_facts and tally.named:
+        raise InquestError(f"{tally.name} holds only {tally.no_facts}")
+    elif tally.no_facts:
+        tally.warn()
+    elif tally.named:
+        raise InquestError(f"{tally.name} holds no Kubernetes data{_in_brackets(tally.problem)}; {_EXPECTED}")
+    else:
+        log.warning("skipped %s, which holds no Kubernetes data%s", tally.name, _in_brackets(tally.problem))
 
 
-def _peeked(chunks: Iterator[str]) -> tuple[str, Iterator[str]]:
-    """Enough to tell the format, which is the first line that is not blank; and the whole text."""
-    head, chunks = "", pasted.without_surroundings(chunks)
-    for chunk in chunks:
-        head += chunk
-        if "\n" in head.lstrip() or len(head) > MAX_OBJECT_BYTES:
-            break
-    return head.lstrip().partition("\n")[0], chain([head], chunks)
-
-
-def _is_recording(start: str) -> bool:
-    return recording.is_line(start.encode())
-
-
-def _items(start: str, text: Iterator[str]) -> Iterator[Item]:
-    return (json_items.read if start.startswith(("{", "[")) else yaml_items.read)(objects.without_logs(text))
-
-
-def _read_recording(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:
-    times: tuple[datetime, ...] = ()
-    try:
-        for observation in _lines(chunks, tally):
-            tally.read += 1
-            # A gap is dated by its start, which may be before the recording's.
-            if not isinstance(observation, Gap):
-                times = min((observation.at, *times)), max((observation.at, *times))
-            yield observation
-    except Malformed as error:
-        tally.stopped = str(error)
-    if times:
-        yield Watched(at=times[1], since=times[0])
-
-
-def _lines(chunks: Iterator[str], tally: _Tally) -> Iterator[Observation]:
-    splitter = LineSplitter()
-    for chunk in chunks:
-        for line in filter(bytes.strip, splitter.feed(chunk.encode())):
-            try:
-                yield recording.read_line(line)
-            except Unreadable as error:
-                tally.skip(f"line {tally.read + tally.unreadable + 1}", error)
-    try:
-        yield from map(recording.read_line, filter(bytes.strip, splitter.feed(b"\n")))
-    except Unreadable:
-        raise Malformed(CUT_SHORT) from None
-
-
-def _read_dump(items: Iterator[Item], tally: _Tally) -> Iterator[Observation]:
-    for item in items:
-        if (kind := objects.kind_of(item)) is None:
-            continue
-        try:
-            if change := objects.change_of(item):
-                yield change
-            tally.read += 1
-        except Unreadable as error:
-            tally.skip(f"a {kind}", error)
+def _in_brackets(problem: str) -> str:
+    return f" ({problem})" if problem else ""

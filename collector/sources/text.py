@@ -1,61 +1,56 @@
-"""The text of a file, whatever it was compressed or encoded with."""
+"""The text of a file, whatever it was encoded with and however its lines end."""
 
 import codecs
-import zlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from itertools import chain
-from typing import BinaryIO
 
-from collector.sources.dumps.items import CUT_SHORT, Malformed
+from collector.sources.dumps.items import Malformed
+from collector.sources.unpacking import CHUNK
 
-_CHUNK = 2**18
-_GZIP_MAGIC = b"\x1f\x8b"
-_BYTE_ORDER_MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Colours, and what a shell sets the terminal's modes and title with.
+_ESCAPES = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\a\n]{0,200}\a)")
 
 
-def read_text(file: BinaryIO, on_read: Callable[[int], object]) -> Iterator[str]:
+def read_text(blocks: Iterator[bytes]) -> Iterator[str]:
     """Chunks that end at the end of a line, unless the line is very long."""
-    first, blocks = _peeked(_blocks(file, on_read))
-    if first.startswith(_GZIP_MAGIC):
-        first, blocks = _peeked(_gunzip(blocks))
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if first.startswith(mark)), "utf-8-sig")
+    first = next(filter(None, blocks), b"")
     held = ""
     try:
-        for text in codecs.iterdecode(blocks, encoding, errors="replace"):
+        for text in codecs.iterdecode(chain([first], blocks), _encoding(first), errors="replace"):
             whole, newline, held = (held + text).rpartition("\n")
-            if len(held) > _CHUNK:
+            if len(held) > CHUNK:
                 whole, newline, held = whole + newline + held, "", ""
             if whole or newline:
-                yield whole + newline
+                yield _plain(whole + newline)
     except Malformed:
-        yield held
+        yield _plain(held)
         raise
-    yield held
+    yield _plain(held)
 
 
-def _blocks(file: BinaryIO, on_read: Callable[[int], object]) -> Iterator[bytes]:
-    while block := file.read(_CHUNK):
-        on_read(len(block))
-        yield block
+def _encoding(start: bytes) -> str:
+    if marked := next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), None):
+        return marked
+    even, odd = start[0:64:2], start[1:64:2]
+    if b"\0" not in even + odd:
+        return "utf-8"
+    # In UTF-16 every other byte of ASCII is zero.
+    for low, high, name in ((even, odd, "utf-16-le"), (odd, even, "utf-16-be")):
+        if b"\0" not in low and high.count(0) > len(high) // 2:
+            return name
+    raise Malformed("it is not text")
 
 
-def _peeked(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    first = next(filter(None, blocks), b"")
-    return first, chain([first], blocks)
-
-
-def _gunzip(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Unlike `gzip.open`, gives all that a stream holds before its cut."""
-    inflater = zlib.decompressobj(wbits=31)
-    try:
-        for pending in blocks:
-            while pending:
-                if inflater.eof:
-                    inflater = zlib.decompressobj(wbits=31)
-                yield inflater.decompress(pending, _CHUNK)
-                pending = inflater.unused_data.lstrip(b"\0") if inflater.eof else inflater.unconsumed_tail
-        yield inflater.flush()
-    except zlib.error:
-        raise Malformed("its gzip data is damaged") from None
-    if not inflater.eof:
-        raise Malformed(CUT_SHORT)
+def _plain(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b" in text:
+        text = _ESCAPES.sub("", text)
+    # Files that were joined keep a mark each.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")

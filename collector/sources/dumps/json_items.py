@@ -5,15 +5,25 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from collector.sources.dumps.items import CUT_SHORT, MAX_DEPTH, Item, Malformed, OverLimit
+from collector.sources.dumps.items import (
+    CUT_SHORT,
+    MAX_DEPTH,
+    MAX_FIELDS,
+    STREAMED,
+    Barren,
+    Item,
+    Malformed,
+    OverLimit,
+    list_kind,
+)
 from collector.sources.framing import MAX_OBJECT_BYTES
 
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def read(chunks: Iterator[str]) -> Iterator[Item]:
-    scanner = _Scanner(chunks)
+def read(chunks: Iterator[str], first_line: int = 1) -> Iterator[Item]:
+    scanner = _Scanner(chunks, first_line)
     while opening := scanner.peek():
         if opening == "[":
             yield from map(Item, scanner.elements())
@@ -25,12 +35,14 @@ def read(chunks: Iterator[str]) -> Iterator[Item]:
 
 def _document(scanner: "_Scanner") -> Iterator[Item]:
     fields: dict[str, Any] = {}
-    for _ in scanner.members("{", "}"):
+    for count, _ in enumerate(scanner.members("{", "}")):
+        if count > MAX_FIELDS:
+            raise Barren(f"a document in it has more than {MAX_FIELDS:,} fields")
         key = str(scanner.value())
         scanner.expect(":")
-        if key == "items" and scanner.peek() == "[":
+        if key in STREAMED and scanner.peek() == "[":
             fields[key] = []
-            yield from (Item(element, fields.get("kind")) for element in scanner.elements())
+            yield from (Item(element, list_kind(key, fields)) for element in scanner.elements())
         else:
             fields[key] = scanner.value()
     yield Item(fields)
@@ -39,9 +51,9 @@ def _document(scanner: "_Scanner") -> Iterator[Item]:
 class _Scanner:
     """Walks the outer brackets itself, and leaves each value inside them to the standard library."""
 
-    def __init__(self, chunks: Iterator[str]) -> None:
+    def __init__(self, chunks: Iterator[str], first_line: int) -> None:
         self._chunks = chunks
-        self._text, self._at, self._lines_before = "", 0, 0
+        self._text, self._at, self._lines_before = "", 0, first_line - 1
 
     def peek(self) -> str:
         """The next character that is not space, or nothing at the end."""
@@ -80,7 +92,7 @@ class _Scanner:
                 value, end = _DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 at_end = error.msg.startswith("Unterminated") or self._is_near_the_end(error.pos)
-                if not at_end:
+                if not at_end or ("\n" in self._text[error.pos :].lstrip() and "Expecting" in error.msg):
                     raise Malformed(f"line {self._lines_before + error.lineno} is not valid JSON") from None
                 if not self._read_more():
                     raise Malformed(CUT_SHORT) from None
@@ -106,7 +118,12 @@ class _Scanner:
     def _read_more(self) -> bool:
         if len(self._text) - self._at > MAX_OBJECT_BYTES:
             raise OverLimit("one object in it is larger than 16 MiB")
-        if (chunk := next(self._chunks, None)) is None:
+        # Each read is followed by a new attempt at the value, so the reads grow with it.
+        held = len(self._text) - self._at
+        wanted, chunk = min(3 * held, MAX_OBJECT_BYTES - held), ""
+        while len(chunk) <= wanted and (more := next(self._chunks, None)) is not None:
+            chunk += more
+        if not chunk:
             return False
         self._lines_before += self._text.count("\n", 0, self._at)
         self._text, self._at = self._text[self._at :] + chunk, 0

@@ -1,10 +1,10 @@
 """Turns the objects of a dump into observations."""
 
 import json
-import re
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
+
+import orjson
 
 from collector.kube.decoding import Unreadable
 from collector.kube.resources import BY_KIND
@@ -13,26 +13,13 @@ from collector.sources.dumps.items import MAX_DEPTH, Item, OverLimit
 
 # For an object that mentions no time at all. A clock here would make each import of a file differ from the last.
 UNDATED = datetime(1971, 1, 1, tzinfo=UTC)
-_LOG_MARKER = re.compile(r"==== (START|END) logs for container \S+ of pod \S+ ====\r?\n?")
+_ORJSON_DEPTH = 255
 _WATCH_TYPES = ("ADDED", "MODIFIED", "DELETED")
-
-
-def without_logs(chunks: Iterator[str]) -> Iterator[str]:
-    """`kubectl cluster-info dump` prints containers' logs between its lists. No chunk ends inside a marker."""
-    inside = False
-    for chunk in chunks:
-        at = 0
-        for marker in _LOG_MARKER.finditer(chunk):
-            if not inside:
-                yield chunk[at : marker.start()]
-            inside, at = marker[1] == "START", marker.end()
-        if not inside:
-            yield chunk[at:]
 
 
 def kind_of(item: Item) -> str | None:
     """None where it is no Kubernetes object."""
-    value = _unwrapped(item.value)[1]
+    value = unwrapped(item.value)[1]
     if not isinstance(value, dict):
         return None
     if isinstance(kind := value.get("kind"), str) and ("metadata" in value or "items" in value or kind == "Event"):
@@ -47,7 +34,7 @@ def kind_of(item: Item) -> str | None:
 
 def change_of(item: Item) -> Change | None:
     """None for a kind that says nothing of a pod's failure."""
-    change_type, value = _unwrapped(item.value)
+    change_type, value = unwrapped(item.value)
     resource = BY_KIND.get(kind_of(item) or "")
     if resource is None:
         return None
@@ -55,8 +42,7 @@ def change_of(item: Item) -> Change | None:
     group = str(value.get("apiVersion") or "").rpartition("/")[0]
     if group not in ("", "extensions", "events.k8s.io", resource.api_version.rpartition("/")[0]):
         return None
-    _check_depth(value)
-    change = Change.from_line(resource, json.dumps({"type": change_type, "object": value}).encode(), UNDATED)
+    change = Change.from_line(resource, _encoded({"type": change_type, "object": value}), UNDATED)
     if resource.kind != "Event" and not change.object.metadata.name:
         raise Unreadable("it has no name")
     # A dump does not say when it was made, but it is no older than the newest time in it.
@@ -64,7 +50,15 @@ def change_of(item: Item) -> Change | None:
     return change
 
 
-def _unwrapped(value: Any) -> tuple[str, Any]:
+def identity_of(item: Item) -> str:
+    """Enough of an object to tell that it is not the same one again."""
+    value = unwrapped(item.value)[1]
+    metadata = value["metadata"] if isinstance(value.get("metadata"), dict) else {}
+    parts = (value.get("kind"), *map(metadata.get, ("namespace", "name", "uid", "resourceVersion")))
+    return "/".join(str(part) for part in parts if isinstance(part, str | int))
+
+
+def unwrapped(value: Any) -> tuple[str, Any]:
     """`kubectl get --watch --output-watch-events` wraps each object."""
     if isinstance(value, dict) and value.get("type") in _WATCH_TYPES and "object" in value:
         return value["type"], value["object"]
@@ -80,6 +74,19 @@ def _kind_by_shape(value: dict[str, Any]) -> str | None:
     if "nodeInfo" in status or "allocatable" in status:
         return "Node"
     return "Unknown" if isinstance(value["metadata"], dict) and "uid" in value["metadata"] else None
+
+
+def _encoded(value: Any) -> bytes:
+    """Walking an object to find its depth costs more than parsing it, so orjson's own limit is brought down to ours."""
+    wrapped, spare = value, _ORJSON_DEPTH - MAX_DEPTH
+    for _ in range(spare):
+        wrapped = [wrapped]
+    try:
+        return orjson.dumps(wrapped)[spare:-spare]
+    except orjson.JSONEncodeError:
+        # It also refuses a lone surrogate and a huge integer, which must not cost the object.
+        _check_depth(value)
+        return json.dumps(value).encode()
 
 
 def _check_depth(value: Any) -> None:

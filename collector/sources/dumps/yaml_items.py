@@ -9,22 +9,29 @@ from typing import Any
 
 import yaml
 
-from collector.sources.dumps.items import CUT_SHORT, MAX_DEPTH, Item, Malformed, OverLimit
+from collector.sources.dumps.items import CUT_SHORT, MAX_DEPTH, STREAMED, Item, Malformed, OverLimit, list_kind
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 # A large Pod has a few thousand values. An alias counts as all that it stands for.
 _MAX_VALUES = 500_000
+# A bundle may have two sheets of 5,000 nodes.
+_MAX_VALUES_OF_A_BUNDLE = 1_000_000
+# Beyond the size of one object, how many values the aliases of a file may stand for, for each that is written out.
+_MAX_EXPANSION = 100
+# An export or a bundle begins with one of these, as written or with its keys sorted.
+_OF_AN_EXPORT = ("schema_version", "incidents", "category")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,19})(\.[0-9]+(?:e[-+][0-9]+)?)?")
 _UNPRINTABLE = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 
-def read(chunks: Iterator[str]) -> Iterator[Item]:
-    builder = _Builder(yaml.parse(_File(chunks), _Parser))
+def read(chunks: Iterator[str], first_line: int = 1) -> Iterator[Item]:
+    builder = _Builder(iter(_Parser(_File(chunks)).get_event, None))
     try:
         yield from builder.documents()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         raise Malformed(f"line {line} is cut short or not valid YAML") from None
     except yaml.YAMLError:
         raise Malformed("it is not text") from None
@@ -43,42 +50,48 @@ class _Builder:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
+        self._values = self._written = self._aliased = 0
+        self._is_export = False
 
     def documents(self) -> Iterator[Item]:
         for event in self._events:
             if isinstance(event, yaml.MappingStartEvent):
                 yield from self._document()
             elif isinstance(event, yaml.SequenceStartEvent):
-                yield from map(Item, self._items())
-            elif isinstance(event, yaml.ScalarEvent) and event.value:
-                yield Item(event.value)
+                yield from self._items(None)
+            elif isinstance(event, yaml.ScalarEvent):
+                yield Item(event.value or None)
 
     def _document(self) -> Iterator[Item]:
         fields: dict[str, Any] = {}
-        self._values = 0
+        self._values, self._is_export = 0, False
         for key, event in self._pairs(1):
             # `kubectl get -o yaml >> file` puts nothing between one document and the next.
             if key in fields:
-                yield Item(fields)
+                yield Item(fields, values=self._values)
                 fields, self._values = {}, 0
-            if key == "items" and isinstance(event, yaml.SequenceStartEvent):
+            self._is_export |= not fields and key in _OF_AN_EXPORT
+            if key in STREAMED and isinstance(event, yaml.SequenceStartEvent):
                 fields[key] = []
-                yield from (Item(item, fields.get("kind")) for item in self._items())
+                yield from self._items(list_kind(key, fields))
+                self._values = 0
             else:
                 fields[key] = self._value(event, 1)
         # YAML is valid wherever it is cut, but kubectl writes a List's kind after its items.
         if "items" in fields and "apiVersion" in fields and "kind" not in fields:
             raise Malformed(CUT_SHORT)
-        yield Item(fields)
+        yield Item(fields, values=self._values)
 
-    def _items(self) -> Iterator[Any]:
+    def _items(self, kind: Any) -> Iterator[Item]:
         for event in self._until(yaml.SequenceEndEvent):
             self._values = 0
-            yield self._value(event, 1)
+            value = self._value(event, 1)
+            yield Item(value, kind, self._values)
 
     def _until(self, end: type[yaml.Event]) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), end):
+        for event in self._events:
+            if type(event) is end:
+                return
             yield event
 
     def _pairs(self, depth: int) -> Iterator[tuple[str, Any]]:
@@ -92,27 +105,35 @@ class _Builder:
         before, size = self._values, 1
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value, size = _scalar(event), 1 + len(event.value) // 32
+            value, size = _scalar(event, exact=self._is_export), 1 + len(event.value) // 32
+            self._written += 1
         elif isinstance(event, yaml.AliasEvent):
             value, size = self._anchors.get(event.anchor or "", (None, 1))
+            self._aliased += size
+            if self._aliased > _MAX_VALUES + _MAX_EXPANSION * self._written:
+                raise OverLimit(f"what its aliases stand for expands to more than {_MAX_VALUES:,} values")
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
         else:
-            value = _with_merges({key: self._value(each, depth + 1) for key, each in self._pairs(depth + 1)})
+            value = {key: self._value(each, depth + 1) for key, each in self._pairs(depth + 1)}
+            value = value if self._is_export else _with_merges(value)
         self._values += size
-        if self._values > _MAX_VALUES:
-            raise OverLimit(f"one object in it expands to more than {_MAX_VALUES:,} values")
+        if self._values > (limit := _MAX_VALUES_OF_A_BUNDLE if self._is_export else _MAX_VALUES):
+            raise OverLimit(f"one object in it expands to more than {limit:,} values")
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self._anchors[event.anchor] = value, self._values - before
         return value
 
 
-def _scalar(event: yaml.ScalarEvent) -> Any:
+def _scalar(event: yaml.ScalarEvent, *, exact: bool) -> Any:
+    """Unless `exact`, a fraction stays text: it is a quantity, which a float would round."""
     # `True` stays text: it is a condition's status, whose quotes an editor dropped.
     if event.style or event.tag:
         return event.value
     if event.value in _CONSTANTS:
         return _CONSTANTS[event.value]
+    if exact and (number := _NUMBER.fullmatch(event.value)):
+        return float(event.value) if number[1] else int(event.value)
     return int(event.value) if _INTEGER.fullmatch(event.value) else event.value
 
 

@@ -1,0 +1,175 @@
+"""The Pod or Node that `kubectl describe` shows. Environment, commands and annotations are never taken."""
+
+import re
+from typing import Any
+
+from collector.sources.printed.outline import Field, timestamp
+
+Manifest = dict[str, Any]
+
+_CONTAINERS = {
+    "Init Containers": ("initContainers", "initContainerStatuses"),
+    "Containers": ("containers", "containerStatuses"),
+    "Ephemeral Containers": ("ephemeralContainers", "ephemeralContainerStatuses"),
+}
+_TOLERATION = re.compile(
+    r"(?!op=)(?P<key>[^=:\s]*)(?:=(?P<value>[^:\s]*))?(?::(?P<effect>\w+))? ?(?P<exists>op=Exists)?"
+    r"(?: ?for (?P<seconds>\d{1,10})s)?"
+)
+_TAINT = re.compile(r"(?P<key>[^=:\s]+)(?:=(?P<value>[^:\s]*))?:(?P<effect>\w+)")
+_DATE = r"\w{3}, \d\d \w{3} \d{4} [\d:]{8} [-+]\d{4}"
+_NODE_CONDITION = re.compile(rf"(\S+) +(True|False|Unknown) +{_DATE} +({_DATE}) *(\S*) *(.*)")
+_NODE_INFO = {
+    "Kernel Version": "kernelVersion",
+    "OS Image": "osImage",
+    "Operating System": "operatingSystem",
+    "Architecture": "architecture",
+    "Container Runtime Version": "containerRuntimeVersion",
+    "Kubelet Version": "kubeletVersion",
+}
+
+
+def pod(described: Field) -> Manifest:
+    node_name = described["Node"].value.partition("/")[0].removeprefix("<none>")
+    owner_kind, _, owner = described["Controlled By"].value.partition("/")
+    phase = described["Status"].value
+    spec = {
+        "nodeName": node_name,
+        "priority": described["Priority"].number(),
+        "priorityClassName": described["Priority Class Name"].value,
+        "runtimeClassName": described["Runtime Class Name"].value,
+        "resources": _resources(described["Resources"]),
+        "nodeSelector": described["Node-Selectors"].labels(),
+        "tolerations": list(filter(None, map(_toleration, described["Tolerations"].lines()))),
+        "volumes": list(filter(None, map(_volume, described["Volumes"].children))),
+    }
+    status = {
+        "phase": ("Running" if node_name else "Pending") if phase.startswith("Terminating") else phase,
+        "reason": described["Reason"].value,
+        "message": described["Message"].value,
+        "startTime": described["Start Time"].time(),
+        "nominatedNodeName": described["NominatedNodeName"].value,
+        "conditions": [
+            {"type": cells[0], "status": cells[1]}
+            for row in described["Conditions"].children
+            if len(cells := row.text.split()) == 2 and cells[1] in ("True", "False", "Unknown")
+        ],
+    }
+    for heading, (specs, statuses) in _CONTAINERS.items():
+        containers = [each for each in described[heading].children if each.key]
+        spec[specs] = [_container(each) for each in containers]
+        status[statuses] = [_status(each) for each in containers if "State" in each]
+    _mark_sidecars(spec, status)
+    metadata = {
+        "namespace": described["Namespace"].value,
+        "name": described["Name"].value,
+        "labels": described["Labels"].labels(),
+        "ownerReferences": [{"kind": owner_kind, "name": owner, "controller": True}] if owner else None,
+        "deletionGracePeriodSeconds": described["Termination Grace Period"].number(),
+    }
+    return {"kind": "Pod", "metadata": _present(metadata), "spec": _present(spec), "status": _present(status)}
+
+
+def node(described: Field) -> Manifest:
+    conditions = filter(None, (_NODE_CONDITION.fullmatch(row.text) for row in described["Conditions"].children))
+    metadata = {
+        "name": described["Name"].value,
+        "labels": described["Labels"].labels(),
+        "creationTimestamp": described["CreationTimestamp"].time(),
+    }
+    spec = {
+        "unschedulable": described["Unschedulable"].value == "true",
+        "taints": [
+            _present(taint.groupdict()) for taint in map(_TAINT.fullmatch, described["Taints"].lines()) if taint
+        ],
+    }
+    status = {
+        "capacity": described["Capacity"].pairs(),
+        "allocatable": described["Allocatable"].pairs(),
+        "conditions": [
+            {
+                "type": kind,
+                "status": holds,
+                "lastTransitionTime": timestamp(since),
+                "reason": reason,
+                "message": message,
+            }
+            for kind, holds, since, reason, message in (each.groups() for each in conditions)
+        ],
+        "nodeInfo": _present({name: described["System Info"][key].value for key, name in _NODE_INFO.items()}),
+    }
+    return {"kind": "Node", "metadata": _present(metadata), "spec": _present(spec), "status": _present(status)}
+
+
+def _container(described: Field) -> Manifest:
+    return _present({"name": described.key, "image": described["Image"].value, "resources": _resources(described)})
+
+
+def _resources(described: Field) -> Manifest:
+    return _present({"limits": described["Limits"].pairs(), "requests": described["Requests"].pairs()})
+
+
+def _status(described: Field) -> Manifest:
+    return _present(
+        {
+            "name": described.key,
+            "restartCount": described["Restart Count"].number(),
+            "state": _state(described["State"]),
+            "lastState": _state(described["Last State"]),
+        }
+    )
+
+
+def _state(described: Field) -> Manifest:
+    """With no container ID: the last state has none, and one end must not count twice for having it only once."""
+    if described.value not in ("Running", "Waiting", "Terminated"):
+        return {}
+    details = {
+        "reason": described["Reason"].value,
+        "message": described["Message"].value,
+        "exitCode": described["Exit Code"].number(),
+        "startedAt": described["Started"].time(),
+        "finishedAt": described["Finished"].time(),
+    }
+    return {described.value.lower(): _present(details)}
+
+
+def _mark_sidecars(spec: Manifest, status: Manifest) -> None:
+    """The restart policy is not shown, but only a sidecar outlasts the start of the pod's own containers."""
+    runs = (run for each in status["containerStatuses"] for run in each.get("state", {}).values())
+    began = min((run["startedAt"] for run in runs if "startedAt" in run), default=None)
+    states = {each["name"]: each.get("state", {}) for each in status["initContainerStatuses"]}
+    for container in spec["initContainers"] if began else ():
+        state = states.get(container["name"], {})
+        ended = state.get("terminated", {})
+        if "running" in state or (ended.get("exitCode") and ended.get("finishedAt", "") > began):
+            container["restartPolicy"] = "Always"
+
+
+def _toleration(text: str) -> Manifest | None:
+    if text.startswith("op=Exists"):
+        return {"operator": "Exists"}
+    if not (match := _TOLERATION.fullmatch(text)):
+        return None
+    more = {
+        "operator": "Exists" if match["exists"] else None,
+        "tolerationSeconds": int(match["seconds"]) if match["seconds"] else None,
+    }
+    return _present({name: match[name] for name in ("key", "value", "effect")} | more)
+
+
+def _volume(described: Field) -> Manifest | None:
+    match described["Type"].value.partition(" ")[0]:
+        case "EmptyDir":
+            limit = described["SizeLimit"].value.removeprefix("<unset>")
+            return {
+                "name": described.key,
+                "emptyDir": _present({"medium": described["Medium"].value, "sizeLimit": limit}),
+            }
+        case "PersistentVolumeClaim":
+            return {"name": described.key, "persistentVolumeClaim": {"claimName": described["ClaimName"].value}}
+    return None
+
+
+def _present(fields: Manifest) -> Manifest:
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
