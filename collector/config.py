@@ -2,15 +2,20 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import yaml
 
 from collector.errors import InquestError, one_line
 from collector.incidents.redaction import MAX_TEXT, Redactor
+from collector.sources.dumps.items import MAX_DEPTH, Malformed, OverLimit
+from collector.sources.text import read_text
 
 _MAX_BYTES = 2**20
+_MAX_VALUES = 20_000
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_FENCED = re.compile(r"^```.*\n((?s:.*?))^```", re.MULTILINE)
 
 
 class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
@@ -57,13 +62,13 @@ def load(path: Path | None) -> Config:
         return Config()
     try:
         with path.open("rb") as file:
-            text = file.read(_MAX_BYTES + 1)
-        if len(text) > _MAX_BYTES:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
             raise InquestError(f"{path} is larger than 1 MiB, which no configuration is; check --config")
-        config = msgspec.convert(yaml.safe_load(text) or {}, Config)
+        config = msgspec.convert(_document("".join(read_text(iter([data])))), Config)
     except OSError as error:
         raise InquestError(f"cannot read the configuration file {path}: {error.strerror}; check --config") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, Malformed, OverLimit) as error:
         raise InquestError(
             f"{path} is not a valid configuration: {one_line(error)}; see docs/configuration.md"
         ) from None
@@ -73,3 +78,31 @@ def load(path: Path | None) -> Config:
         except (re.error, OverflowError, RecursionError) as error:
             raise InquestError(f"{path}: redaction.patterns[{index}] is not a regular expression: {error}") from None
     return config
+
+
+def _document(text: str) -> Any:
+    if fenced := _FENCED.search(text):
+        # Blank lines take the place of the prose, so that an error still names the right line.
+        text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
+    _check_size(text)
+    documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+    if len(documents) > 1:
+        raise Malformed("it holds more than one document")
+    return documents[0] if documents else {}
+
+
+def _check_size(text: str) -> None:
+    """Before anything is built: the loader expands merge keys, and recurses without a bound."""
+    values, sizes = 0, dict[str | None, int]()
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_DEPTH:
+            raise OverLimit(f"it nests more than {MAX_DEPTH} deep")
+        if values > _MAX_VALUES:
+            raise OverLimit(f"it expands to more than {_MAX_VALUES:,} values")
