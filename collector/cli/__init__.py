@@ -21,6 +21,7 @@ _COMMANDS = {
     "list": ("list_", "List stored incidents."),
     "show": ("show", "Show one incident."),
     "export": ("export", "Write whole bundles as JSON or YAML."),
+    "verify": ("verify", "Check that an export is whole and unaltered."),
     "explain": ("explain", "Say why a pod is not running, node by node."),
     "fit": ("fit", "Say how many replicas of a manifest would fit."),
     "coverage": ("coverage", "Tell whether it was quiet, or Inquest was blind."),
