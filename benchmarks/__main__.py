@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import sheets, storm, watching
+from benchmarks import dumps, sheets, storm, watching
 
-BENCHMARKS = {"watching": watching.main, "storm": storm.main, "sheets": sheets.main}
+BENCHMARKS = {"watching": watching.main, "storm": storm.main, "sheets": sheets.main, "dumps": dumps.main}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     raise SystemExit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")

@@ -1,0 +1,193 @@
+"""What a very large dump costs to analyse, and how soon a bomb is refused."""
+
+import gzip
+import hashlib
+import io
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import textwrap
+import uuid
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from collector import wording
+
+_SIZE = 10**9
+_NODES, _REPLICAS, _FAILS_EVERY = 2000, 20, 200
+_AT = "2026-03-01T12:00:00Z"
+_BARE_PARSE = "import json, sys; json.load(open(sys.argv[1]))"
+_BOMB_BYTES, _PART = 2**30, 2**24
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int
+    status: int
+    output: str
+
+
+def run(*arguments: object) -> Run:
+    """Seconds are of CPU, which other work on the machine does not add to."""
+    with tempfile.TemporaryFile() as output:
+        child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, child.returncode, output.read().decode())
+
+
+def _uid(name: str) -> str:
+    return str(uuid.UUID(bytes=hashlib.sha256(name.encode()).digest()[:16]))
+
+
+def _pod(index: int) -> dict[str, Any]:
+    app, name = f"app-{index // _REPLICAS}", f"app-{index // _REPLICAS}-6cb5bf6d87-{index}"
+    containers = [
+        {
+            "name": each,
+            "image": f"example.com/{app}/{each}:1.4.2",
+            "env": [{"name": f"SETTING_{number}", "value": f"{app}-{number}"} for number in range(20)],
+            "resources": {"limits": {"memory": "512Mi"}, "requests": {"cpu": "100m", "memory": "256Mi"}},
+            "livenessProbe": {"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 10},
+            "volumeMounts": [{"name": f"config-{number}", "mountPath": f"/etc/{number}"} for number in range(4)],
+        }
+        for each in ("main", "proxy")
+    ]
+    statuses: list[dict[str, Any]] = [
+        {"name": each, "containerID": f"containerd://{_uid(name + each)}", "state": {"running": {"startedAt": _AT}}}
+        for each in ("main", "proxy")
+    ]
+    if index % _FAILS_EVERY == 0:
+        ended = {"reason": "OOMKilled", "exitCode": 137, "finishedAt": _AT}
+        statuses[0] |= {"restartCount": 1, "lastState": {"terminated": ended}}
+    conditions = ("Initialized", "Ready", "ContainersReady", "PodScheduled")
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "namespace": f"team-{index // 1000}",
+            "name": name,
+            "uid": _uid(name),
+            "creationTimestamp": _AT,
+            "labels": {"app": app, "pod-template-hash": "6cb5bf6d87"},
+            "ownerReferences": [{"kind": "ReplicaSet", "name": f"{app}-6cb5bf6d87", "uid": _uid(app)}],
+        },
+        "spec": {"nodeName": f"node-{index % _NODES}", "containers": containers},
+        "status": {
+            "phase": "Running",
+            "startTime": _AT,
+            "conditions": [{"type": each, "status": "True", "lastTransitionTime": _AT} for each in conditions],
+            "containerStatuses": statuses,
+        },
+    }
+
+
+def _event(pod: dict[str, Any]) -> dict[str, Any]:
+    about = {name: pod["metadata"][name] for name in ("namespace", "name", "uid")}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": about["namespace"], "name": f"{about['name']}.1"},
+        "involvedObject": {"kind": "Pod", **about},
+        "reason": "Started",
+        "message": "Started container main",
+        "lastTimestamp": _AT,
+    }
+
+
+def write_dump(path: Path) -> int:
+    """Indented as kubectl does it. Returns the number of pods."""
+    status = {"allocatable": {"cpu": "32", "memory": "128Gi", "pods": "110"}}
+    with path.open("w") as file:
+
+        def put(item: dict[str, Any], after: str = ",\n") -> int:
+            return file.write(textwrap.indent(json.dumps(item, indent=4), " " * 8) + after)
+
+        size, pods = file.write('{\n    "apiVersion": "v1",\n    "items": [\n'), 0
+        while size < _SIZE:
+            pod = _pod(pods)
+            size, pods = size + put(pod) + put(_event(pod)), pods + 1
+        for index in range(_NODES):
+            node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": f"node-{index}"}, "status": status}
+            put(node, ",\n" if index < _NODES - 1 else "\n")
+        file.write('    ],\n    "kind": "List"\n}\n')
+    return pods
+
+
+def _gzipped(unit: bytes, start: bytes = b"") -> bytes:
+    """A gigabyte of it, in parts that gzip reads as one."""
+    return gzip.compress(start) + gzip.compress(unit * (_PART // len(unit))) * (_BOMB_BYTES // _PART)
+
+
+def _tarred(name: str, unit: bytes) -> bytes:
+    entry = tarfile.TarInfo(name)
+    entry.size = _BOMB_BYTES
+    return _gzipped(unit, entry.tobuf())
+
+
+def _zipped(name: str, content: bytes, times: int = 1) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive, archive.open(name, "w") as file:
+        for _ in range(times):
+            file.write(content)
+    return buffer.getvalue()
+
+
+def bombs() -> Iterator[tuple[str, bytes]]:
+    aliases = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 60))
+    yield "YAML aliases", aliases.encode()
+    yield "deep YAML", b"a: " + b"[" * 500_000
+    yield "deep JSON", b"[" * 500_000
+    units = (b"\0", b" ", b"\n", b"{}", b"---\n", b"- a: 1\n", b"$ kubectl get pods\n", b"Name: a\n")
+    for unit in (*units, b'{"kind":"Pod","metadata":{"name":"a"}}'):
+        yield f"gzip of {unit!r}", _gzipped(unit)
+    for start, unit in ((b'{"a":[', b"0,"), (b"a: [", b"0,"), (b"a: 1\n", b"---\n"), (b"a: 1\n", b"#\n")):
+        yield f"gzip of {unit!r} after {start!r}", _gzipped(unit, start)
+    yield "tar.gz of zeros in a log", _tarred("logs.txt", b"\0")
+    yield "tar.gz of {}", _tarred("pods.json", b"{}")
+    yield "zip of blanks", _zipped("pods.json", b" " * _PART, _BOMB_BYTES // _PART // 4)
+    nested = _gzipped(b"\n")
+    for _ in range(10):
+        nested = _zipped("inner", nested)
+    yield "zips in zips", nested
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        path, empty = Path(scratch, "input"), Path(scratch, "empty")
+        empty.write_text('{"kind": "List", "items": []}')
+        idle = run("-m", "collector", "analyze", empty)
+        print(f"An empty List: {idle.seconds:.1f} s, {wording.size(idle.peak_bytes)}")
+
+        pods = write_dump(path)
+        size = path.stat().st_size
+        ours, bare = run("-m", "collector", "analyze", path, "-o", "table"), run("-c", _BARE_PARSE, path)
+        incidents = ours.output.count("memory_limit")
+        if incidents != -(-pods // _FAILS_EVERY):
+            raise RuntimeError(f"{incidents} incidents were found, so the figures mean nothing")
+        print(f"{size / 1e9:.2f} GB: {pods:,} pods, as many events, {_NODES:,} nodes, {incidents} incidents")
+        for name, each in (("inquest analyze", ours), ("json.load", bare)):
+            print(
+                f"{name}: {each.seconds:.1f} s ({each.seconds / bare.seconds:.2f} of the bare parse), "
+                f"peak {wording.size(each.peak_bytes)} ({each.peak_bytes / size:.2f} of the file)"
+            )
+        time_bombs(path, empty)
+
+
+def time_bombs(path: Path, empty: Path) -> None:
+    for name, content in bombs():
+        path.write_bytes(content)
+        uses: dict[str, tuple[object, ...]] = {name: (path,)}
+        if "YAML" in name:
+            uses[f"{name} as --config"] = (empty, "--config", path)
+        for label, arguments in uses.items():
+            each = run("-m", "collector", "analyze", *arguments)
+            print(f"{label}: {'refused' if each.status == 2 else 'NOT REFUSED'} in {each.seconds:.1f} s", flush=True)
