@@ -1,25 +1,30 @@
 """Reads the files that a command names, showing progress."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from collector import wording
 from collector.cli import terminal
+from collector.incidents.bundle import Bundle
 from collector.observations import Observation
 from collector.sources import files
+
+T = TypeVar("T")
 
 
 def read(paths: Sequence[Path]) -> Iterator[Observation]:
     """A path that does not exist is reported at once, before anything else is opened or made."""
-    return _with_progress(files.find(paths))
+    return _with_progress(files.observations, files.find(paths))
 
 
-def contents(paths: Sequence[Path]) -> Iterator[Observation]:
-    return read(paths)
+def contents(paths: Sequence[Path]) -> Iterator[Observation | Bundle]:
+    """With the bundles of exports too."""
+    return _with_progress(files.contents, files.find(paths))
 
 
-def _with_progress(inputs: list[files.Input]) -> Iterator[Observation]:
+def _with_progress(reader: Callable[..., Iterator[T]], inputs: list[files.Input]) -> Iterator[T]:
     sizes = [each.size for each in inputs]
     total = None if None in sizes else sum(filter(None, sizes))
     with terminal.progress("read", total, wording.size) as advance:
-        yield from files.observations(inputs, advance)
+        yield from reader(inputs, advance)

@@ -38,6 +38,18 @@ def test_from_import_to_export(database):
     assert "no incident" in inquest("show", "%", "--database", database, expect=1).stderr
 
 
+@pytest.mark.parametrize("form", ["json", "jsonl"])
+def test_an_export_imports_into_another_store_and_comes_out_the_same(database, tmp_path, form):
+    chosen = ("disk-eviction-cascade", "scheduler-three-nodes-three-blockers", "oom-leak-restarts")
+    inquest("import", *(cases.case(name).path for name in chosen))
+    inquest("pin", json.loads(inquest("list", "-o", "json").stdout)["incidents"][0]["id"], "--note", "for Monday")
+    export = inquest("export", "-o", form).stdout
+    assert inquest("import", "-", "--database", database, stdin=export.encode()).stdout.startswith("5 incidents added")
+    assert ("for Monday" in export, inquest("export", "-o", form, "--database", database).stdout) == (True, export)
+    altered = export.replace("memory_limit", "node_memory").encode()
+    assert "verify" in refusal("import", "-", "--database", database, stdin=altered)
+
+
 def test_the_database_needs_no_set_up_and_is_private(tmp_path):
     inquest("import", LEAK)
     assert "checkout" in inquest("list").stdout
