@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from collector.coverage import BLINDING, Blind
 from collector.disclosure.anonymizing import Anonymizer
 from collector.errors import InquestError, NotFound
 from collector.incidents.bundle import Bundle, Headline
@@ -57,18 +58,16 @@ class Selection:
 
     async def blind_spots(self, now: datetime) -> list[Gap]:
         """Of a period as a whole: a report must not pass off blindness as quiet."""
-        wanted, gaps = self.wanted, list[Gap]()
+        wanted = self.wanted
         if self.ids:
-            return gaps
+            return []
         if wanted.since is None or wanted.since >= now:
             return [gap for gap in await self.archive.gaps(wanted) if gap.node is None]
         window = wanted.since, min(wanted.until or now, now)
-        for report in await self.archive.coverage(Filter(clusters=wanted.clusters), window):
-            source = f"cluster {report.cluster}"
-            gaps += (
-                Gap(source=source, start=each.start, end=each.end, reason=each.reason) for each in report.watch.blind
-            )
-        return gaps
+        reports = await self.archive.coverage(Filter(clusters=wanted.clusters), window)
+        if not reports:
+            return [_gap(Blind(*window, "No cluster was watched."), None)]
+        return [_gap(each, one.cluster if len(reports) > 1 else None) for one in reports for each in one.watch.blind]
 
 
 async def export(
@@ -94,6 +93,15 @@ async def export(
         await asyncio.sleep(0)
     # A report takes long enough to lay out that a collector beside it should go on meanwhile.
     yield await asyncio.to_thread(writer.finish)
+
+
+def _gap(blind: Blind, cluster: str | None) -> Gap:
+    """The cluster is named in the reason, since a source is never anonymized."""
+    source, _, reason = blind.reason.partition(": ")
+    if source not in BLINDING:
+        source, reason = "watch", blind.reason
+    where = f"In cluster {cluster}: " if cluster else ""
+    return Gap(source=source, start=blind.start, end=blind.end, reason=where + reason)
 
 
 def _anonymous(gap: Gap, anonymizer: Anonymizer | None) -> Gap:
