@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from collector import wording
 from collector.coverage import Period
 from collector.incidents.bundle import Bundle, Signal
-from collector.incidents.causes import Category
+from collector.incidents.causes import Category, Cause
 from collector.incidents.finding import AFTER, BEFORE
 from collector.reports import figures
 from collector.signals import names
@@ -18,9 +18,15 @@ TOP, BOTTOM, HEIGHT = 22, 150, 172
 EPOCH = datetime.fromtimestamp(0, UTC)
 _MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 720, 1440, 2 * 1440, 7 * 1440, 28 * 1440, 91 * 1440, 364 * 1440)
 _STEPS = (timedelta(seconds=15), timedelta(seconds=30), *(timedelta(minutes=each) for each in _MINUTES))
-_MAX_BARS, _MAX_TICKS, _MAX_DOTS = 60, 6, 60
+_MIN_BARS, _MAX_BARS, _MAX_TICKS, _MAX_DOTS = 15, 60, 6, 60
 # A line across a longer silence would show figures that nobody measured.
 _SILENCE = timedelta(seconds=90)
+_FAILURES = {Cause.PRESSURE_ADMISSION: "refused", Cause.KUBELET_ADMISSION: "refused", Cause.PREEMPTED: "preempted"}
+_SIGNALS_OF_CONDITION = {
+    "MemoryPressure": (names.MEMORY, names.ALLOCATABLE_MEMORY),
+    "DiskPressure": ("nodefs.available", "nodefs.inodesFree", "imagefs.available"),
+    "PIDPressure": (names.PIDS,),
+}
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,8 @@ def histogram(
 ) -> Histogram:
     interval = interval_for(period)
     top = _round_up(max((sum(each.values()) for each in counts.values()), default=0), "count")
-    frame = Frame((floor(period[0], interval), floor(period[1], interval) + interval), top)
+    first = floor(period[0], interval)
+    frame = Frame((first, max(floor(period[1], interval) + interval, first + _MIN_BARS * interval)), top)
     bars = []
     for start, by_category in sorted(counts.items()):
         parts, bottom = [], float(BOTTOM)
@@ -143,7 +150,7 @@ def curves(bundle: Bundle) -> tuple[list[Curve], list[Curve]]:
         return [], []
     period = min(*times, bundle.last_seen), max(*times, bundle.last_seen + AFTER / 4)
     kills = [kill.at for kill in bundle.oom.kills] if bundle.oom else []
-    word = "killed" if kills else "evicted" if bundle.eviction else "failed"
+    word = _FAILURES.get(bundle.cause) or ("killed" if kills else "evicted" if bundle.eviction else "failed")
     failures = [(at, word) for at in kills or [bundle.last_seen]]
     blind = [(gap.start, gap.end or period[1], gap.reason) for gap in bundle.gaps if gap.source == "summary"]
     drawn = list(filter(None, (curve(signal, period, failures, blind) for signal in signals)))
@@ -197,6 +204,9 @@ def _telling(bundle: Bundle) -> Iterator[str]:
         yield from (names.container_memory(bundle.container or ""), names.MEMORY)
     if eviction := bundle.eviction:
         yield eviction.signal or ""
+        # A refusal names only the node's condition.
+        for condition in () if eviction.signal else eviction.conditions:
+            yield from _SIGNALS_OF_CONDITION.get(condition, ())
         by_resource = {"memory": names.POD_MEMORY, "inodes": names.POD_INODES, "pids": names.POD_PROCESSES}
         yield by_resource.get(eviction.resource or "", names.POD_STORAGE)
 

@@ -59,7 +59,7 @@ def _numbers(bundle: Bundle) -> Iterator[tuple[str, object]]:
         sizes = {"Limit": oom.limit, "Request": oom.request, "Last usage": oom.last_usage, "Peak usage": oom.peak_usage}
         yield from ((name, wording.size(value)) for name, value in sizes.items() if value is not None)
         if oom.growth_bytes_per_second:
-            yield "Growth", f"{wording.size(oom.growth_bytes_per_second)} a second"
+            yield "Last growth", f"{wording.size(oom.growth_bytes_per_second)} a second"
         yield "Pattern", oom.pattern
         helps = "would only delay it, if this is a leak" if oom.pattern == "leak" else "would help"
         yield "A higher limit", {True: helps, False: "would not help", None: None}[oom.higher_limit_helps]
@@ -73,6 +73,7 @@ def _numbers(bundle: Bundle) -> Iterator[tuple[str, object]]:
         yield "Requests", units.show_all(scheduling.requests or {}) or None
         for reason in scheduling.reasons:
             if reason.nodes is not None:
-                total = "" if scheduling.nodes_total is None else f" of {scheduling.nodes_total:,}"
-                yield f"{reason.nodes:,}{total} nodes", reason.reason
+                total = scheduling.nodes_total
+                share = "" if total is None else f"{reason.nodes:,} of "
+                yield share + wording.plural(reason.nodes if total is None else total, "node"), reason.reason
         yield "Preemption", scheduling.preemption

@@ -42,6 +42,11 @@ class Finding:
         return self.bundle.ruled_out + (self.bundle.scheduling.would_not_help if self.bundle.scheduling else [])
 
     @property
+    def follow_ups(self) -> list[str]:
+        """What would not help is no task."""
+        return [step for step in self.bundle.next_steps if step not in self.ruled_out]
+
+    @property
     def log(self) -> str:
         return "\n".join(line for log in self.bundle.evidence.logs[-1:] for line in log.text.splitlines()[-_LOG_LINES:])
 
@@ -88,11 +93,12 @@ class Draft:
         findings = self._findings(folded.rows)
         brief = f"{wording.plural(folded.brief_waits, 'wait')} that ended within two minutes"
         unshown = len(folded.rows) - len(findings)
-        gaps = {gap.identity: gap for gap in (*self.gaps, *(gap for each in findings for gap in each.bundle.gaps))}
+        all_gaps = (*self.gaps, *(gap for each in findings for gap in each.bundle.gaps))
+        gaps = {(gap.identity, gap.reason): gap for gap in all_gaps}
         return Postmortem(
             title=_title(incidents, findings),
             summary=list(self._summary(incidents, len(gaps))),
-            leads=sorted((each for each in findings if not each.cause), key=lambda each: -each.count)[:_MAX_LEADS],
+            leads=_leads(findings),
             notes=list(dict.fromkeys(each.pin.note for each in incidents if each.pin and each.pin.note)),
             impact=_impact([each for each in incidents if likeness.likeness_of(each) in self._seen]),
             timeline=_timeline(findings),
@@ -103,7 +109,7 @@ class Draft:
             ),
             ruled_out=_merged((text, each) for each in findings for text in each.ruled_out),
             gaps=_gaps([gaps[key] for key in sorted(gaps)]),
-            follow_ups=_merged((text, each) for each in findings for text in each.bundle.next_steps),
+            follow_ups=_merged((text, each) for each in findings for text in each.follow_ups),
         )
 
     def _findings(self, rows: list[likeness.Row]) -> list[Finding]:
@@ -146,6 +152,14 @@ def _title(incidents: Sequence[Headline], findings: Sequence[Finding]) -> str:
     places = sorted({each.namespace for each in incidents})
     where = wording.listing(places) if len(places) <= 3 else f"{len(places):,} namespaces"
     return f"{wording.plural(len(incidents), 'incident')} in {where}" if incidents else "No incidents"
+
+
+def _leads(findings: Sequence[Finding]) -> list[Finding]:
+    """The largest that nothing else led to, and only one of those that are alike."""
+    kinds: dict[Likeness, Finding] = {}
+    for each in sorted((each for each in findings if not each.cause), key=lambda each: -each.count):
+        kinds.setdefault(likeness.likeness_of(each.bundle), each)
+    return list(kinds.values())[:_MAX_LEADS]
 
 
 def _impact(incidents: Sequence[Headline]) -> Table:
