@@ -14,7 +14,6 @@ from collector.store.replies import Count
 from collector.store.sight import Watch
 
 _ROWS, _BRIEF_ROWS, _WORST = 50, 10, 5
-_SHORTEST_CHART = timedelta(minutes=15)
 
 
 @dataclass(frozen=True)
@@ -81,13 +80,13 @@ async def read_history(
 
 
 def _period(wanted: Filter, incidents: Period | None, watches: list[Watch], now: datetime) -> Period:
-    """A cluster that was ever watched live is shown up to now, so that a collector that has stopped stands out."""
-    recorded = [at for each in watches if not each.cursors for at in each.period or ()]
+    """All that was watched, and a live cluster up to now, so that a collector that has stopped stands out."""
+    watched = [min(at, now) for each in watches for at in each.period or ()]
     is_live = wanted.since or any(each.cursors for each in watches)
-    times = [*(incidents or ()), *([now] if is_live else recorded)] or [now]
+    times = [*(incidents or ()), *watched, *([now] if is_live else [])] or [now]
     end = min(wanted.until, max(times)) if wanted.until else max(times)
-    start = wanted.since or min(*times, end - _SHORTEST_CHART)
-    return max(start, min(end, charts.EPOCH)), max(end, start + timedelta(minutes=1))
+    start = wanted.since or min(*times, end)
+    return max(start, min(end, charts.EPOCH)), max(end, start + timedelta(seconds=1))
 
 
 async def _worst(reader: Reader, wanted: Filter, field: str) -> list[Count]:

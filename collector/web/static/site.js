@@ -16,6 +16,7 @@ const preference = {
 };
 const root = document.documentElement;
 let zone = preference.get("zone") ?? "utc";
+let served = null;
 // Before the body is drawn, so that the other theme does not flash.
 root.dataset.theme = preference.get("theme") ?? "auto";
 
@@ -52,8 +53,11 @@ function addSwitch(id, change) {
 async function refresh() {
   const reply = await fetch(location.href, { headers: { Accept: "text/html" } });
   if (reply.redirected) return location.reload();
+  if (reply.status >= 500) throw new Error(reply.statusText);
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").getElementById("live");
-  if (!fresh) return;
+  // Replacing it for nothing would lose how far a log or a table is scrolled.
+  if (!fresh || fresh.innerHTML === served) return;
+  served = fresh.innerHTML;
   const old = document.getElementById("live");
   for (const details of old.querySelectorAll("details[id]")) {
     fresh.querySelector(`#${CSS.escape(details.id)}`)?.toggleAttribute("open", details.open);
@@ -98,13 +102,15 @@ function follow(live) {
   }
 
   async function keepFresh() {
+    const began = Date.now();
     const isDue = stale || Date.now() - refreshedAt > IDLE_REFRESH_MS;
     // Not while someone is selecting text to copy it.
     if (isDue && !document.hidden && getSelection().type !== "Range") {
       [stale, refreshedAt] = [false, Date.now()];
       await refresh().catch(() => { stale = true; });
     }
-    setTimeout(keepFresh, REFRESH_PAUSE_MS);
+    // A server that is slow to answer, as in a storm, is asked less often.
+    setTimeout(keepFresh, REFRESH_PAUSE_MS + 3 * (Date.now() - began));
   }
 
   document.addEventListener("visibilitychange", connect);
@@ -115,11 +121,12 @@ function follow(live) {
 document.addEventListener("DOMContentLoaded", () => {
   addSwitch("zone", () => (zone = zone === "utc" ? "local" : "utc"));
   addSwitch("theme", () => (root.dataset.theme = { auto: "dark", dark: "light" }[root.dataset.theme] ?? "auto"));
+  const live = document.getElementById("live");
+  served = live?.innerHTML;
   showTimes();
   // An address is for sharing, so it has only the filters that are set.
   document.querySelector("form.filters")?.addEventListener("formdata", ({ formData }) => {
     for (const [name, value] of [...formData]) if (!value) formData.delete(name);
   });
-  const live = document.getElementById("live");
   if (live) follow(live);
 });
