@@ -59,9 +59,9 @@ def service_account_token(k, rules=(), *, namespace=None):
     return k.call("POST", f"api/v1/namespaces/default/serviceaccounts/{name}/token", request)["status"]["token"]
 
 
-def documented_rules():
+def documented_rules(page="running.md"):
     """The RBAC that the docs ask for, so that the tests prove it enough."""
-    text = (ROOT / "docs/running.md").read_text()
+    text = (ROOT / "docs" / page).read_text()
     role = next(block for block in text.split("```") if "kind: ClusterRole\n" in block)
     return yaml.safe_load(role.removeprefix("yaml"))["rules"]
 

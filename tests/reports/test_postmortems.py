@@ -1,0 +1,115 @@
+from datetime import timedelta
+
+import pytest
+
+from collector import clock
+from collector.errors import InquestError
+from collector.observations import Gap
+from collector.reports import postmortem
+from tests.support.documents import parse
+from tests.support.incidents import incident
+from tests.support.site import EVICTION, OOM, REFUSAL, WAIT, add, add_watch, output
+
+SECTIONS = ["Summary", "Impact", "Timeline", "Findings", "What was ruled out", "Gaps", "Follow-ups"]
+
+
+@pytest.fixture(params=["markdown", "html"])
+def report(request):
+    def sections(database, *arguments):
+        found = parse(output("export", "--database", database, "-o", request.param, *arguments), request.param)
+        assert list(found.sections()) == SECTIONS
+        return found.sections()
+
+    return sections
+
+
+def test_of_one_incident(report, demo_database):
+    sections = report(demo_database, EVICTION[:8])
+    assert "194.2Mi available against a threshold of 200Mi" in sections["Summary"].text
+    assert [row[:4] for row in sections["Impact"].rows()] == [
+        ["web/Pod/bystander", "Evicted from a node low on memory", "1", "1"]
+    ]
+    assert ["node real-node", "MemoryPressure became True"] in [row[1:] for row in sections["Timeline"].rows()]
+    assert ["364.6Mi", "100Mi", "264.6Mi", "1000"] in [row[2:6] for row in sections["Findings"].rows()]
+    assert sections["What was ruled out"].text.startswith("This is not an OOM kill")
+    assert "This is not an OOM kill" not in sections["Findings"].text
+    assert sections["Gaps"].text == "No gap was recorded."
+    assert "Give pod ml/trainer a memory limit" in sections["Follow-ups"].text
+
+
+def test_of_a_chain_from_any_of_its_links(report, demo_database):
+    sections = report(demo_database, REFUSAL, "--chain")
+    assert sections["Findings"].texts("h3") == [
+        "1. media/transcoder-6dbbd7ffbc-mv8dd: Evicted from a node low on disk",
+        "2. ops/pinned: Refused by a node under pressure",
+        "3. media/transcoder-6dbbd7ffbc-hjqfb: No node would take it",
+    ]
+    assert sections["Findings"].text.lower().replace(":", "").count("caused by finding 1") == 2
+    assert len(sections["Summary"].all("li")) == 1
+    timeline = sections["Timeline"].rows()
+    assert [row[0] for row in timeline] == sorted(row[0] for row in timeline)
+    assert [row[2] for row in timeline].count("DiskPressure became True") == 1
+
+
+def test_of_a_range_with_the_time_in_which_nothing_was_seen(report, demo_database):
+    sections = report(demo_database, "--since", "2026-12-25T06:11Z", "--until", "2026-12-25T06:20:25Z")
+    assert "1 node-pressure eviction and 1 container OOM in cluster demo" in sections["Summary"].text
+    assert [row[0] for row in sections["Impact"].rows()] == ["shop/Deployment/checkout", "web/Pod/bystander"]
+    assert [row[2:] for row in sections["Gaps"].rows()] == [["watch", "Inquest was not running."]]
+    assert "holding 92 MiB" in sections["Findings"].texts("pre")[0]
+
+
+def test_what_would_not_help_is_ruled_out_and_is_no_follow_up(report, demo_database):
+    sections = report(demo_database, WAIT)
+    assert "More nvidia.com/gpu would not help" in sections["What was ruled out"].text
+    assert "would not help" not in sections["Follow-ups"].text
+
+
+def test_a_store_that_watched_nothing_does_not_report_a_quiet_time(report, tmp_path):
+    sections = report(add(tmp_path / "empty.db"), "--since", "1h")
+    assert "No incident was recorded." in sections["Summary"].text
+    assert [row[1:] for row in sections["Gaps"].rows()] == [["1h", "watch", "No cluster was watched."]]
+
+
+def test_each_clusters_blind_time_is_told(report, tmp_path):
+    now, hour = clock.now(), timedelta(hours=1)
+    gap = Gap(source="pods", start=now - 3 * hour, end=now - hour, reason="It expired.")
+    for cluster in ("east", "west"):
+        database = add_watch(tmp_path / "two.db", now - 9 * hour, cluster, gaps=[gap])
+    assert [row[1:] for row in report(database, "--since", "5h")["Gaps"].rows()] == [
+        ["2h", "pods", f"In cluster {name}: It expired."] for name in ("east", "west")
+    ]
+
+
+def test_a_storm_is_one_row_and_one_finding(report, storm_database):
+    sections = report(storm_database)
+    assert [row[:3] for row in sections["Impact"].rows()] == [
+        ["shop/Deployment/etl", "No node would take it", "2,000"],
+        ["shop/Pod/lonely", "OOM-killed at its memory limit", "1"],
+    ]
+    assert sections["Findings"].texts("h3") == [
+        "1. shop/lonely: OOM-killed at its memory limit",
+        "2. 2,000 alike in shop/Deployment/etl: No node would take it",
+    ]
+    assert "Folded away: 3 waits that ended within two minutes." in sections["Findings"].text
+
+
+def test_a_few_alike_incidents_do_not_crowd_the_summary(report, tmp_path):
+    alike = [incident(f"api-{n}", n, workload="api") for n in range(6)]
+    sections = report(add(tmp_path / "few.db", *alike, incident("late", 99, cause="api_eviction")))
+    assert sections["Summary"].texts("strong") == ["OOM-killed at its memory limit.", "Evicted through the API."]
+    assert len(sections["Findings"].all("h3")) == 7
+
+
+def test_too_many_incidents_are_refused(demo_database, monkeypatch):
+    monkeypatch.setattr(postmortem, "MAX_INCIDENTS", 3)
+    with pytest.raises(InquestError, match="at most 3 incidents; narrow it"):
+        output("export", "--database", demo_database, "-o", "html")
+
+
+def test_the_html_has_its_charts_inline_and_needs_no_other_file(demo_database):
+    document = parse(output("export", "--database", demo_database, "-o", "html", OOM))
+    assert document.texts("figure", "text").count("killed") == 2
+    assert "limit 96Mi" in document.texts("figure", ".threshold")
+    links = [each.attributes.get(name) for each in document.all("*") for name in ("src", "href")]
+    assert set(links) == {None, "#finding-1"}

@@ -1,0 +1,110 @@
+from datetime import timedelta
+from itertools import groupby, islice
+
+import pytest
+
+from collector import clock
+from collector.incidents.causes import Cause
+from collector.observations import Gap
+from collector.reports import names
+from tests.disclosure.support import bundles_of
+from tests.support import cases
+from tests.support.documents import parse
+from tests.support.incidents import incident
+from tests.support.site import EVICTION, Site, add, add_watch
+
+
+def visit(site, path="/"):
+    reply = site.page(path)
+    assert reply.status == 200
+    return parse(reply.text)
+
+
+def test_a_storm_is_one_row_that_unfolds_and_brief_waits_are_folded_away(storm_database):
+    with Site(storm_database) as site:
+        page = visit(site)
+        shown, brief = page.all(".incidents")
+        assert shown.texts(".what") == [
+            "shop/Deployment/etl 2,000 alike No node would take it",
+            "shop/lonely OOM-killed at its memory limit",
+        ]
+        assert page.texts("#brief", "summary") == ["3 waits that ended within two minutes"]
+        assert len(brief.all("li")) == 3
+        assert page.texts(".totals", "b") == ["1", "0", "2,000", "0", "0"]
+
+        unfolded = visit(site, shown.all("a")[0].attributes["href"])
+        assert unfolded.texts(".what", "a") == [f"shop/etl-{n}" for n in range(1999, 1949, -1)]
+        (older,) = (each for each in unfolded.all("a") if each.text == "Older incidents")
+        assert visit(site, older.attributes["href"]).texts(".what", "a")[0] == "shop/etl-1949"
+
+
+def test_an_empty_store_says_what_is_watched_and_since_when(empty):
+    assert "Nothing has been watched or imported yet" in visit(empty).text
+    since = clock.now() - timedelta(minutes=2)
+    add_watch(empty.location, since, nodes=12)
+    page = visit(empty)
+    assert page.texts(".sight") == [
+        f"Watching all namespaces of cluster test since {since:%Y-%m-%d %H:%M:%S} UTC. 0 of 12 nodes sampled."
+    ]
+    assert page.texts(".empty") == ["No incident so far. New ones appear here as they happen."]
+    assert page.all(".blind") == []
+
+
+def test_a_blind_period_is_shaded_even_before_the_first_incident(empty):
+    now, hour = clock.now(), timedelta(hours=1)
+    gap = Gap(source="pods", start=now - 8 * hour, end=now - 6 * hour, reason="The version had expired.")
+    add_watch(empty.location, now - 10 * hour, gaps=[gap])
+    add(empty.location, incident("api", lasted=None, first_seen=now, last_seen=now))
+    page = visit(empty)
+    (band,) = page.all(".blind")
+    assert band.text == "Blind: pods: The version had expired."
+    assert float(band.attributes["width"].rstrip("%")) == pytest.approx(20, abs=1)
+    ids = [each.attributes["id"] for each in page.all("*") if "id" in each.attributes]
+    assert len(ids) == len(set(ids))
+
+
+def test_a_nodes_and_a_workloads_page_have_their_history(demo):
+    node = visit(demo, "/nodes/real-node?namespace=web&category=node_pressure_eviction")
+    assert node.texts(".what", "a") == ["web/bystander"]
+    assert "allocatableMemory.available 194.2Mi to 773Mi" in node.texts("figcaption")
+    workload = visit(demo, "/workloads/media/Deployment/transcoder")
+    assert [each.rpartition("-")[2] for each in workload.texts(".what", "a")] == ["mv8dd", "hjqfb"]
+
+
+def test_incidents_of_each_cause_have_a_page_and_a_report(empty):
+    bundles = {each.id: each for case in cases.ALL for each in bundles_of(case)}
+    add(empty.location, *bundles.values())
+    for cause, alike in groupby(sorted(bundles.values(), key=lambda each: each.cause), lambda each: each.cause):
+        for bundle in islice(alike, 2):
+            page = visit(empty, f"/incidents/{bundle.id}")
+            assert page.texts("h1")[0].startswith(names.CAUSES[cause])
+            assert page.texts(".lead") == [" ".join(bundle.summary.split())]
+            for form in ("markdown", "html"):
+                report = parse(empty.get(f"/api/v1/export?id={bundle.id}&format={form}").text, form)
+                assert page.texts(".lead")[0] in report.sections()["Findings"].text
+
+
+def test_every_cause_has_its_words():
+    assert set(names.CAUSES) == set(Cause)
+
+
+def test_every_link_of_the_overview_and_of_an_incident_leads_somewhere(demo):
+    pages = visit(demo), visit(demo, f"/incidents/{EVICTION}")
+    for path in {each.attributes["href"] for page in pages for each in page.all("a")} - {"#main"}:
+        assert demo.page(path).status == 200, path
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["since=2999-01-01", "until=1900-01-01", "since=0001-01-01", "since=0s", "state=withdrawn", "cluster=none", "id=z"],
+)
+def test_a_filter_that_matches_nothing_or_all_of_time_still_gives_a_page(demo, query):
+    for path in ("/", "/nodes/real-node"):
+        assert visit(demo, f"{path}?{query}").all(".totals")
+
+
+def test_an_error_is_a_page_for_a_person_and_a_document_for_a_program(demo):
+    reply = demo.page("/?since=soon")
+    assert (reply.status, parse(reply.text).texts("main", "p")[0][:15]) == (400, "Since is 'soon'")
+    assert demo.page("/incidents/0").status == 404
+    assert demo.get("/incidents/0").json == {"title": "Not Found", "status": 404, "detail": "no incident has this id"}
