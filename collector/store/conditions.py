@@ -50,7 +50,7 @@ class Search:
         # As a column of their own, the conditions cannot draw the planner to another index.
         lasting = (
             select(*columns, and_(*conditions, incidents.first_seen < since - LONG).label("matches"))
-            .where(incidents.long_until >= since)
+            .where(incidents.long_until >= since, incidents.minute <= int((since - LONG).timestamp() // 60))
             .cte()
             .prefix_with("MATERIALIZED")
         )

@@ -95,6 +95,8 @@ def _filtered(search: Search) -> Iterator[str]:
     wanted = search.wanted
     if wanted.namespaces or search.scope.namespaces is not None:
         yield "namespace"
+    if wanted.categories or wanted.causes:
+        yield "cause"
     narrow = (wanted.workloads, wanted.nodes, wanted.pods, wanted.episodes, wanted.ids)
     if any((*narrow, wanted.selector, wanted.words, wanted.pinned)):
         yield "id"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from collector.disclosure.restricting import searchable
-from collector.incidents.bundle import Bundle
+from collector.incidents.bundle import Bundle, Headline
 from collector.incidents.likeness import family_of, state_of
 from collector.store.conditions import LONG
 from collector.store.filters import storable
@@ -22,35 +22,39 @@ def minute_of(at: datetime) -> int:
 
 
 def incident_row(bundle: Bundle, known_until: datetime | None) -> Row:
-    end = bundle.resolved_at or known_until
-    end = end and max(end, bundle.last_seen, bundle.first_seen)
+    return headline_row(bundle, searchable(bundle), known_until)
+
+
+def headline_row(incident: Headline, texts: tuple[str, str], known_until: datetime | None) -> Row:
+    end = incident.resolved_at or known_until
+    end = end and max(end, incident.last_seen, incident.first_seen)
     names = {
-        "cluster": bundle.cluster,
-        "namespace": bundle.namespace,
-        "pod": bundle.pod.name if bundle.pod else None,
-        "workload_kind": bundle.workload.kind if bundle.workload else None,
-        "workload_name": bundle.workload.name if bundle.workload else None,
-        "family": family_of(bundle),
-        "node": bundle.node,
-        "caused_by": bundle.caused_by,
-        "episode": bundle.episode.id if bundle.episode else None,
+        "cluster": incident.cluster,
+        "namespace": incident.namespace,
+        "pod": incident.pod.name if incident.pod else None,
+        "workload_kind": incident.workload.kind if incident.workload else None,
+        "workload_name": incident.workload.name if incident.workload else None,
+        "family": family_of(incident),
+        "node": incident.node,
+        "caused_by": incident.caused_by,
+        "episode": incident.episode.id if incident.episode else None,
     }
-    text, private_text = (storable(each, _MAX_TEXT) for each in searchable(bundle))
+    text, private_text = (storable(each, _MAX_TEXT) for each in texts)
     return {
         **{column: None if name is None else storable(name) for column, name in names.items()},
-        "id": bundle.id,
-        "revision": bundle.revision,
-        "category": bundle.category.value,
-        "cause": bundle.cause.value,
-        "state": state_of(bundle).value,
-        "first_seen": bundle.first_seen,
-        "minute": minute_of(bundle.first_seen),
+        "id": incident.id,
+        "revision": incident.revision,
+        "category": incident.category.value,
+        "cause": incident.cause.value,
+        "state": state_of(incident).value,
+        "first_seen": incident.first_seen,
+        "minute": minute_of(incident.first_seen),
         "lasted_until": end,
-        "long_until": _FOR_EVER if end is None else end if end - bundle.first_seen > LONG else None,
-        "label_set": _label_set(bundle.labels),
+        "long_until": _FOR_EVER if end is None else end if end - incident.first_seen > LONG else None,
+        "label_set": _label_set(incident.labels),
         "text": text,
         "private_text": private_text,
-        "headline": pack(bundle.headline()),
+        "headline": pack(incident.headline()),
     }
 
 

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    literal_column,
 )
 
 
@@ -82,7 +83,7 @@ incidents = Table(
     *(Index(f"incidents_by_{name}", name, "first_seen", "id") for name in _LISTED_BY),
     Index("incidents_caused_by", "caused_by"),
     Index("incidents_of_episode", "episode"),
-    Index("incidents_lasting", "long_until"),
+    Index("incidents_lasting", "long_until", "minute"),
 )
 
 # Replicas share a set of labels.
@@ -96,6 +97,12 @@ labels = Table(
     Index("labels_by_key", "key"),
 )
 
+
+def _tallies_by(name: str) -> Index:
+    present = literal_column(name).is_not(None)
+    return Index(f"tallies_by_{name}", "facet", "grain", name, "minute", sqlite_where=present, postgresql_where=present)
+
+
 tallies = Table(
     "tallies",
     metadata,
@@ -103,10 +110,11 @@ tallies = Table(
     Column("grain", Integer, primary_key=True),
     Column("minute", Integer, primary_key=True),
     Column("key", LargeBinary, primary_key=True),  # A digest of the columns below, which are too long for an index.
-    *(Column(name, Text, nullable=False) for name in ("cluster", "category", "cause", "state")),
-    *(Column(name, Text) for name in ("namespace", "node", "workload_kind", "workload_name", "family")),
+    *(Column(name, Text, nullable=False) for name in ("cluster", "state")),
+    *(Column(name, Text) for name in ("category", "cause", "namespace", "node")),
+    *(Column(name, Text) for name in ("workload_kind", "workload_name", "family")),
     Column("count", Integer, nullable=False),
-    Index("tallies_by_namespace", "facet", "grain", "namespace", "minute"),
+    *map(_tallies_by, ("namespace", "family")),
     sqlite_with_rowid=False,
 )
 

@@ -70,7 +70,7 @@ async def read_history(
         still_open=states[State.OPEN],
         chart=charts.histogram(period, stacked, ((each.start, each.end, each.reason) for each in blind)),
         blind=blind,
-        workloads=[] if wanted.workloads else await _worst(reader, shown, "workload"),
+        workloads=[] if wanted.workloads else await _worst_workloads(reader, shown),
         nodes=[] if wanted.nodes else await _worst(reader, shown, "node"),
         rows=rows,
         has_more=has_more,
@@ -90,7 +90,13 @@ def _period(wanted: Filter, incidents: Period | None, watches: list[Watch], now:
     return max(start, min(end, charts.EPOCH)), max(end, start + timedelta(minutes=1))
 
 
-async def _worst(reader: Reader, wanted: Filter, field: str) -> list[Count]:
+async def _worst_workloads(reader: Reader, wanted: Filter) -> list[Count]:
+    """Bare pods and Jobs that differ only in a serial number count as one, as they do in a storm."""
+    worst = await _worst(reader, wanted, "workload_kind", "namespace", "family")
+    return [Count({**each.key, "workload": each.key["family"]}, None, each.count) for each in worst]
+
+
+async def _worst(reader: Reader, wanted: Filter, field: str, *more: str) -> list[Count]:
     # A pod's wait has no node, and those may be the most.
-    counts = (await reader.counts(wanted, [field], limit=_WORST + 1)).counts
+    counts = (await reader.counts(wanted, [field, *more], limit=_WORST + 1)).counts
     return [each for each in counts if each.key[field]][:_WORST]

@@ -42,7 +42,7 @@ def _incidents() -> None:
         op.create_index(f"incidents_by_{name}", "incidents", [name, "first_seen", "id"])
     op.create_index("incidents_caused_by", "incidents", ["caused_by"])
     op.create_index("incidents_of_episode", "incidents", ["episode"])
-    op.create_index("incidents_lasting", "incidents", ["long_until"])
+    op.create_index("incidents_lasting", "incidents", ["long_until", "minute"])
     op.create_table("labels", *_texts("label_set", "key", primary_key=True), *_texts("value", nullable=False))
     op.create_index("labels_by_value", "labels", ["value"])
     op.create_index("labels_by_key", "labels", ["key"])
@@ -50,12 +50,14 @@ def _incidents() -> None:
         "tallies",
         *(sa.Column(name, sa.Integer, primary_key=True) for name in ("facet", "grain", "minute")),
         sa.Column("key", sa.LargeBinary, primary_key=True),
-        *_texts("cluster", "category", "cause", "state", nullable=False),
-        *_texts("namespace", "node", "workload_kind", "workload_name", "family"),
+        *_texts("cluster", "state", nullable=False),
+        *_texts("category", "cause", "namespace", "node", "workload_kind", "workload_name", "family"),
         sa.Column("count", sa.Integer, nullable=False),
         sqlite_with_rowid=False,
     )
-    op.create_index("tallies_by_namespace", "tallies", ["facet", "grain", "namespace", "minute"])
+    for name in ("namespace", "family"):
+        columns, present = ["facet", "grain", name, "minute"], sa.text(f"{name} IS NOT NULL")
+        op.create_index(f"tallies_by_{name}", "tallies", columns, sqlite_where=present, postgresql_where=present)
     op.create_table(
         "changes",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, autoincrement=False),
