@@ -24,6 +24,8 @@ class Search:
     wanted: Filter
     scope: Scope = EVERYTHING
     sqlite: bool = False
+    walks: bool = False  # It ends at the first few matches, so labels are looked up for each incident that it passes.
+    label_sets: tuple[str, ...] | None = None  # Where it is known that only these can meet the selector.
 
     def narrowed(self, **fields: Any) -> "Search":
         return replace(self, wanted=replace(self.wanted, **fields))
@@ -32,7 +34,18 @@ class Search:
         """All but the time."""
         conditions = list(self._conditions(table))
         # SQLite has no statistics, so it is told that only the first, the most telling, is worth an index.
-        return [*conditions[:1], *map(func.likely, conditions[1:])] if self.sqlite else conditions
+        return [*conditions[:1], *map(self.usually, conditions[1:])]
+
+    def usually(self, condition: Condition) -> Condition:
+        return func.likely(condition) if self.sqlite else condition
+
+    def sets_with(self, requirement: Requirement) -> Select[Any]:
+        """The sets of labels that have its key, with one of its values if it names any."""
+        labels = tables.labels.c
+        sets, keyed = select(labels.label_set), labels.key == requirement.key
+        if not requirement.values:
+            return sets.where(keyed)
+        return sets.where(labels.value.in_(requirement.values), self.usually(keyed))
 
     def overlaps(self, start: ColumnElement[Any], end: ColumnElement[Any]) -> Iterator[Condition]:
         if self.wanted.since:
@@ -69,7 +82,10 @@ class Search:
             yield or_(*(_is_workload(table, kind, name) for kind, name in wanted.workloads))
         if wanted.nodes:
             yield columns.node.in_(wanted.nodes)
-        yield from (_has_label(table, each) for each in wanted.selector)
+        if self.label_sets is not None:
+            yield columns.label_set.in_(self.label_sets)
+        labels = [self._has_label(table, each) for each in wanted.selector]
+        yield from () if self.walks else labels
         states = (*wanted.states, *([State.BRIEF] if State.RESOLVED in wanted.states else ()))
         are_few = State.BRIEF not in states
         choices = (
@@ -89,10 +105,16 @@ class Search:
             yield columns.state != State.WITHDRAWN.value
         if wanted.without_brief:
             yield columns.state != State.BRIEF.value
+        yield from labels if self.walks else ()
         sees_all = scope.namespaces is None and scope.logs is None
         for word in wanted.words:
             texts = (columns.text, columns.private_text) if sees_all else (columns.text,)
             yield or_(*(each.contains(word, autoescape=True) for each in texts))
+
+    def _has_label(self, table: Table, requirement: Requirement) -> Condition:
+        sets, own = self.sets_with(requirement), table.c.label_set
+        found = sets.where(tables.labels.c.label_set == own).exists() if self.walks else own.in_(sets)
+        return found if requirement.operator in ("In", "Exists") else ~found
 
 
 def _starts_with(column: ColumnElement[str], prefix: str) -> Condition:
@@ -105,11 +127,5 @@ def _is_workload(table: Table, kind: str | None, name: str) -> Condition:
     if "*" in name:
         return columns.family.in_(f"{each}/{name}" for each in ("Pod", "Job") if kind in (None, each.lower()))
     named = columns.workload_name == name
-    return and_(named, func.lower(columns.workload_kind) == kind) if kind else named
-
-
-def _has_label(table: Table, requirement: Requirement) -> Condition:
-    labels = tables.labels.c
-    sets = select(labels.label_set).where(labels.key == requirement.key)
-    found = table.c.label_set.in_(sets.where(labels.value.in_(requirement.values)) if requirement.values else sets)
-    return found if requirement.operator in ("In", "Exists") else ~found
+    # Left bare, PostgreSQL takes the kind to be rare, and sorts all of a workload's incidents to find the newest.
+    return and_(named, func.coalesce(func.lower(columns.workload_kind) == kind, false())) if kind else named

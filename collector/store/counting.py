@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, Select, Table, case, cast, func, literal_column, select, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from collector.incidents.likeness import Likeness
 from collector.store import tables, tallies
 from collector.store.conditions import Search
 from collector.store.filters import BadFilter, storable
@@ -36,16 +37,21 @@ async def count(
     *,
     interval: timedelta | None = None,
     limit: int | None = None,
-    families: Sequence[str] = (),
+    alike: Sequence[Likeness] = (),
+    whole_total: bool = True,
 ) -> Counts:
-    """An incident counts where it began, or if that was before the period, in the period's first interval."""
+    """An incident counts where it began, or if that was before the period, in the period's first interval.
+
+    Without `whole_total`, the total leaves out what `limit` cuts off, which saves a pass over every group.
+    """
     names = list(dict.fromkeys(column for field in by for column in _COLUMNS.get(field, (field,))))
     step = interval // timedelta(minutes=1) if interval else None
-    parts = union_all(*_parts(search, names, step, families)).subquery()
+    parts = union_all(*_parts(search, names, step, alike)).subquery()
     keys = [parts.c[f"k{place}"] for place in range(len(names))]
     starts = [_start(parts.c.minute, step, search)] if step else []
     total = cast(func.sum(parts.c.n), Integer)
-    query = select(*keys, *starts, total.label("n"), cast(func.sum(total).over(), Integer).label("total"))
+    overall = [cast(func.sum(total).over(), Integer).label("total")] if limit and whole_total else []
+    query = select(*keys, *starts, total.label("n"), *overall)
     groups = [*keys, *(literal_column(each.name) for each in starts)]
     query = query.select_from(parts).group_by(*groups).having(total > 0)
     order = (*groups[len(keys) :], total.desc(), *(each.nulls_first() for each in keys))
@@ -58,27 +64,31 @@ async def count(
         )
         for row in rows
     ]
-    return Counts(rows[0].total if rows else 0, counts)
+    return Counts(rows[0].total if rows and overall else sum(each.count for each in counts), counts)
 
 
-def _parts(search: Search, names: list[str], step: int | None, families: Sequence[str]) -> Iterator[Select[Any]]:
+def _parts(search: Search, names: list[str], step: int | None, alike: Sequence[Likeness]) -> Iterator[Select[Any]]:
     def within(table: Table) -> list[ColumnElement[bool]]:
-        return [table.c.family.in_(families)] if families else []
+        if not alike:
+            return []
+        families = table.c.family.in_(sorted({each.family for each in alike}))
+        # As one text, which is quicker to plan than pairs and draws the planner to no other index.
+        pairs = (table.c.cause + table.c.family).in_(sorted({each.cause + each.family for each in alike}))
+        return [families, pairs]
 
     incidents, counted = tables.incidents, tables.tallies.c
     one_by_one = [*_keys(incidents, names), incidents.c.minute, literal_column("1").label("n")]
-    facet = tallies.facet_with([*names, *_filtered(search), *(["family"] if families else ())])
+    facet = tallies.facet_with([*names, *_filtered(search), *(Likeness._fields if alike else ())])
     grains = tuple(each for each in (facet.grains if facet else ()) if not step or step % each == 0)
     start, end = _whole_buckets(search, grains[-1]) if grains else (0, 0)
     if facet is None or start >= end:
         yield from search.selects(one_by_one, *within(incidents))
         return
     for grain, first, last in tallies.pieces(start, end, grains):
+        buckets = counted.facet == facet.number, counted.grain == grain, counted.minute >= first, counted.minute < last
         yield select(*_keys(tables.tallies, names), counted.minute, counted["count"].label("n")).where(
-            counted.facet == facet.number,
-            counted.grain == grain,
-            counted.minute >= first,
-            counted.minute < last,
+            # Else SQLite takes these for a few rows, and passes over the index of a namespace or a family.
+            *map(search.usually, buckets),
             *search.matches(tables.tallies),
             *within(tables.tallies),
         )

@@ -6,12 +6,14 @@ All that leaves the store passes through here, and is cut down to what its viewe
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar
 
 import msgspec
-from sqlalchemy import or_, select, tuple_
+from sqlalchemy import or_, select, text, tuple_
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.coverage import Coverage, Period
 from collector.disclosure.restricting import namespaces_named, restricted, restricted_gap
@@ -20,13 +22,13 @@ from collector.incidents import likeness
 from collector.incidents.bundle import Bundle, Headline, Pin
 from collector.incidents.likeness import Likeness, State
 from collector.observations import Gap
-from collector.store import counting, sight, tables
+from collector.store import counting, paging, sight, tables
 from collector.store.conditions import Condition, Search
 from collector.store.database import Database
 from collector.store.documents import attach_sheets, load
 from collector.store.feed import POLL_SECONDS, Feed
 from collector.store.filters import Filter, Position, storable
-from collector.store.replies import Change, Counts, Page, Series
+from collector.store.replies import Change, Count, Counts, Page, Series
 from collector.store.series import read_series
 
 H = TypeVar("H", bound=Headline)
@@ -38,6 +40,9 @@ _EXPORT_PAGE = 20
 _IDS_PER_QUERY = 5000
 _LONGEST_CHAIN, _MAX_RELATED = 8, 2000
 _ANY_STATE = Filter(states=tuple(State))
+# The best index depends on the values, which a generic plan ignores; and JIT takes longer than any query that it would
+# speed up here. Set for each transaction, since a pooler keeps no session.
+_PLANNING = text("SELECT set_config('plan_cache_mode', 'force_custom_plan', true), set_config('jit', 'off', true)")
 
 
 class Viewer(Protocol):
@@ -75,8 +80,9 @@ class Reader:
             others = [tuple_(*_LIKENESS).not_in(storms)] if storms else []
             places = await self._places(wanted, 4 * limit, after, *others, columns=_LIKENESS)
             kinds = [Likeness(*each[2:]) for each in places]
-            if families := {each.family for each in kinds if each not in sizes}:
-                sizes |= await self._sizes(wanted, sorted(families))
+            # Each kind makes a row at least, so those that come later cannot be on the page.
+            if unknown := [each for each in dict.fromkeys(kinds) if each not in sizes][: limit + 1]:
+                sizes |= await self._sizes(wanted, unknown)
             for place, kind in zip(places, kinds, strict=True):
                 is_storm = sizes[kind] >= likeness.STORM
                 rows.setdefault(kind if is_storm else place.id, (place.id, sizes[kind] if is_storm else 1))
@@ -120,14 +126,18 @@ class Reader:
     async def counts(
         self, wanted: Filter, by: Sequence[str] = (), *, interval: timedelta | None = None, limit: int | None = None
     ) -> Counts:
-        async with self._database.transaction() as connection:
+        async with self._searching() as connection:
             return await counting.count(connection, self._search(wanted), by, interval=interval, limit=limit)
+
+    async def largest(self, wanted: Filter, by: Sequence[str], *, limit: int) -> list[Count]:
+        async with self._searching() as connection:
+            return (await counting.count(connection, self._search(wanted), by, limit=limit, whole_total=False)).counts
 
     async def extent(self, wanted: Filter) -> Period | None:
         """When the first and the last of the matching incidents began."""
         (query,) = self._search(replace(wanted, since=None)).selects([_incidents.first_seen])
         query = query.where(_incidents.first_seen >= (wanted.since or sight.DATED)).limit(1)
-        async with self._database.transaction() as connection:
+        async with self._searching() as connection:
             first = await connection.scalar(query.order_by(_incidents.first_seen))
             last = first and await connection.scalar(query.order_by(_incidents.first_seen.desc()))
         return (first, last) if first and last else None
@@ -187,6 +197,13 @@ class Reader:
     def _search(self, wanted: Filter) -> Search:
         return Search(wanted, self.scope, sqlite=self._database.path is not None)
 
+    @asynccontextmanager
+    async def _searching(self) -> AsyncIterator[AsyncConnection]:
+        async with self._database.transaction() as connection:
+            if self._database.path is None:
+                await connection.execute(_PLANNING)
+            yield connection
+
     async def _places(
         self,
         wanted: Filter,
@@ -199,19 +216,12 @@ class Reader:
         """When each began and its id, newest first."""
         if after:
             more = (*more, tuple_(_incidents.first_seen, _incidents.id) < (after.first_seen, after.id))
-        places: list[Any] = []
-        async with self._database.transaction() as connection:
-            for query in self._search(wanted).selects([_incidents.first_seen, _incidents.id, *columns], *more):
-                # Found first and sorted after, lest the planner walk the whole list in order.
-                query = select(query.cte().prefix_with("MATERIALIZED")) if by_id else query
-                if (room := limit - len(places)) > 0:
-                    order = (column.desc() for column in query.selected_columns[:2])
-                    places += await connection.execute(query.order_by(*order).limit(room))
-        return places
+        async with self._searching() as connection:
+            return await paging.newest(connection, self._search(wanted), columns, limit, *more, by_id=by_id)
 
-    async def _sizes(self, wanted: Filter, families: list[str]) -> Counter[Likeness]:
-        async with self._database.transaction() as connection:
-            found = await counting.count(connection, self._search(wanted), Likeness._fields, families=families)
+    async def _sizes(self, wanted: Filter, kinds: Sequence[Likeness]) -> Counter[Likeness]:
+        async with self._searching() as connection:
+            found = await counting.count(connection, self._search(wanted), Likeness._fields, alike=kinds)
         return Counter({Likeness(*map(str, each.key.values())): each.count for each in found.counts})
 
     async def _load(self, ids: list[str], kind: type[H]) -> list[H]:

@@ -14,7 +14,7 @@ from collector.store.packing import pack
 Row = dict[str, Any]
 
 _FOR_EVER = datetime(9000, 1, 1, tzinfo=UTC)
-_MAX_TEXT = 4000
+_MAX_TEXT, _MAX_NAME_BYTES = 4000, 400
 
 
 def minute_of(at: datetime) -> int:
@@ -41,7 +41,7 @@ def headline_row(incident: Headline, texts: tuple[str, str], known_until: dateti
     }
     text, private_text = (storable(each, _MAX_TEXT) for each in texts)
     return {
-        **{column: None if name is None else storable(name) for column, name in names.items()},
+        **{column: None if name is None else _indexable(name) for column, name in names.items()},
         "id": incident.id,
         "revision": incident.revision,
         "category": incident.category.value,
@@ -61,6 +61,11 @@ def headline_row(incident: Headline, texts: tuple[str, str], known_until: dateti
 def label_rows(labels: dict[str, str]) -> list[Row]:
     label_set = _label_set(labels)
     return [{"label_set": label_set, "key": storable(key), "value": storable(value)} for key, value in labels.items()]
+
+
+def _indexable(name: str) -> str:
+    """One index holds five names, and PostgreSQL refuses an entry of more than 2,704 bytes."""
+    return storable(name).encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
 
 
 def _label_set(labels: dict[str, str]) -> str:

@@ -61,6 +61,10 @@ def _incident_columns() -> list[Column[Any]]:
     ]
 
 
+def _only_with(name: str) -> dict[str, Any]:
+    return dict.fromkeys(("sqlite_where", "postgresql_where"), literal_column(name).is_not(None))
+
+
 _LISTED_BY = (
     "cluster",
     "namespace",
@@ -79,11 +83,17 @@ incidents = Table(
     metadata,
     Column("id", Text, primary_key=True),
     *_incident_columns(),
-    Index("incidents_newest", "first_seen", "id"),
+    Index("incidents_newest", "first_seen", "id", "lasted_until"),
     *(Index(f"incidents_by_{name}", name, "first_seen", "id") for name in _LISTED_BY),
     Index("incidents_caused_by", "caused_by"),
     Index("incidents_of_episode", "episode"),
-    Index("incidents_lasting", "long_until", "minute"),
+    # These lie all over the table and every count of a period reads them, so the index has all that the overview needs.
+    Index(
+        "incidents_lasting",
+        *("long_until", "minute", "first_seen", "cluster", "state", "category", "cause"),
+        *("namespace", "node", "workload_kind", "family"),
+        **_only_with("long_until"),
+    ),
 )
 
 # Replicas share a set of labels.
@@ -97,12 +107,6 @@ labels = Table(
     Index("labels_by_key", "key"),
 )
 
-
-def _tallies_by(name: str) -> Index:
-    present = literal_column(name).is_not(None)
-    return Index(f"tallies_by_{name}", "facet", "grain", name, "minute", sqlite_where=present, postgresql_where=present)
-
-
 tallies = Table(
     "tallies",
     metadata,
@@ -114,7 +118,10 @@ tallies = Table(
     *(Column(name, Text) for name in ("category", "cause", "namespace", "node")),
     *(Column(name, Text) for name in ("workload_kind", "workload_name", "family")),
     Column("count", Integer, nullable=False),
-    *map(_tallies_by, ("namespace", "family")),
+    *(
+        Index(f"tallies_by_{name}", "facet", "grain", name, "minute", **_only_with(name))
+        for name in ("namespace", "family")
+    ),
     sqlite_with_rowid=False,
 )
 

@@ -98,5 +98,5 @@ async def _worst_workloads(reader: Reader, wanted: Filter) -> list[Count]:
 
 async def _worst(reader: Reader, wanted: Filter, field: str, *more: str) -> list[Count]:
     # A pod's wait has no node, and those may be the most.
-    counts = (await reader.counts(wanted, [field, *more], limit=_WORST + 1)).counts
+    counts = await reader.largest(wanted, [field, *more], limit=_WORST + 1)
     return [each for each in counts if each.key[field]][:_WORST]

@@ -20,6 +20,10 @@ def _texts(*names: str, **settings: Any) -> list[sa.Column[Any]]:
     return [sa.Column(name, sa.Text, **settings) for name in names]
 
 
+def _only_with(name: str) -> dict[str, Any]:
+    return dict.fromkeys(("sqlite_where", "postgresql_where"), sa.text(f"{name} IS NOT NULL"))
+
+
 def _incident_columns() -> list[sa.Column[Any]]:
     return [
         *_texts("cluster", "namespace", "family", "category", "cause", "state", "label_set", nullable=False),
@@ -36,13 +40,15 @@ def _incident_columns() -> list[sa.Column[Any]]:
 
 def _incidents() -> None:
     op.create_table("incidents", *_texts("id", primary_key=True), *_incident_columns())
-    op.create_index("incidents_newest", "incidents", ["first_seen", "id"])
+    op.create_index("incidents_newest", "incidents", ["first_seen", "id", "lasted_until"])
     subjects = ("cluster", "namespace", "pod", "workload_name", "family", "node", "label_set")
     for name in (*subjects, "category", "cause", "state"):
         op.create_index(f"incidents_by_{name}", "incidents", [name, "first_seen", "id"])
     op.create_index("incidents_caused_by", "incidents", ["caused_by"])
     op.create_index("incidents_of_episode", "incidents", ["episode"])
-    op.create_index("incidents_lasting", "incidents", ["long_until", "minute"])
+    counted = ("cluster", "state", "category", "cause", "namespace", "node", "workload_kind", "family")
+    lasting = ["long_until", "minute", "first_seen", *counted]
+    op.create_index("incidents_lasting", "incidents", lasting, **_only_with("long_until"))
     op.create_table("labels", *_texts("label_set", "key", primary_key=True), *_texts("value", nullable=False))
     op.create_index("labels_by_value", "labels", ["value"])
     op.create_index("labels_by_key", "labels", ["key"])
@@ -56,8 +62,7 @@ def _incidents() -> None:
         sqlite_with_rowid=False,
     )
     for name in ("namespace", "family"):
-        columns, present = ["facet", "grain", name, "minute"], sa.text(f"{name} IS NOT NULL")
-        op.create_index(f"tallies_by_{name}", "tallies", columns, sqlite_where=present, postgresql_where=present)
+        op.create_index(f"tallies_by_{name}", "tallies", ["facet", "grain", name, "minute"], **_only_with(name))
     op.create_table(
         "changes",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, autoincrement=False),

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from collector.incidents.bundle import Pin
+from collector.incidents.bundle import Pin, Workload
 from collector.incidents.likeness import State, fold, state_of
 from collector.reports.charts import floor
 from collector.store.filters import BadFilter, Filter, Position
@@ -176,3 +176,36 @@ async def test_an_older_export_takes_nothing_away(store):
     await Writer(store).adopt([revised(first, resolved_at=at(9))])
     assert await Writer(store).adopt([first]) == []
     assert state_of(await Reader(store).bundle(first.id)) is State.RESOLVED
+
+
+@pytest.mark.parametrize("sets", [3, 100])
+async def test_a_selector_pages_in_order_whether_few_sets_of_labels_meet_it_or_many(store, sets):
+    bundles = [
+        incident(
+            f"p{n}", -100 * n, 5 * DAY if n % 7 == 0 else 1, labels={"app": "ab"[n % 2], "hash": str(n // 2 % sets)}
+        )
+        for n in range(200)
+    ]
+    await Writer(store).adopt(bundles)
+    chosen, found, after = wanted(selector=["app=a", "hash!=1"], since="2h"), [], None
+    while True:
+        page = await Reader(store).page(chosen, limit=9, after=after)
+        found += (each.id for each in page.incidents)
+        if not (after := page.next and Position.parse(page.next)):
+            break
+    assert found == [
+        each.id
+        for each in bundles
+        if each.labels["app"] == "a" and each.labels["hash"] != "1" and each.resolved_at >= chosen.since
+    ]
+    assert await names(store, selector=["app=c"]) == []
+
+
+async def test_the_longest_names_fit_the_widest_index(store):
+    dice = random.Random(1)
+    cluster, namespace, node, kind, name = (
+        "".join(chr(dice.randrange(0x20000, 0x2A000)) for _ in range(500)) for _ in range(5)
+    )
+    bundle = incident("web", lasted=DAY, cluster=cluster, namespace=namespace, node=node)
+    await Writer(store).adopt([revised(bundle, workload=Workload(kind, name))])
+    assert await Reader(store).count(wanted(since="1h")) == 1
