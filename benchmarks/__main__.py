@@ -2,9 +2,15 @@
 
 import sys
 
-from benchmarks import sheets, storm, watching
+from benchmarks import exports, queries, sheets, storm, watching
 
-BENCHMARKS = {"watching": watching.main, "storm": storm.main, "sheets": sheets.main}
+BENCHMARKS = {
+    "watching": watching.main,
+    "storm": storm.main,
+    "sheets": sheets.main,
+    "queries": queries.main,
+    "exports": exports.main,
+}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     raise SystemExit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")

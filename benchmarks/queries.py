@@ -1,0 +1,161 @@
+"""What a request costs with 1,000,000 incidents against 10,000, over HTTP, on both databases."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import islice
+from statistics import median
+
+import orjson
+from msgspec.structs import replace
+from sqlalchemy import func, select, text
+
+from benchmarks import month
+from benchmarks.filling import fill
+from benchmarks.stores import Site, postgres, site
+from collector.incidents.bundle import Bundle, incident_id
+from collector.store import tables
+from collector.store.filters import Position
+from collector.store.schema import open_for_reading, open_for_writing
+from collector.store.writer import Writer
+
+SIZES, TARGET = (10_000, 1_000_000), 2
+PAGE, COMMIT = 25, 25
+_OWN_BUNDLE_EVERY = 100
+# What takes seconds is repeated less often.
+_MOST_ROUNDS, _FEWEST_ROUNDS, _SECONDS_EACH = 41, 3, 4
+
+_FULL_PAGES = {
+    "no filter": "",
+    "namespace": "namespace=team-7",
+    "workload": "workload=deployment/app-20",
+    "node": "node=node-18",
+    "cause": "cause=disk_pressure",
+    "time": "since=15d&until=14d",
+    "label of one workload": "selector=app%3Dapp-20",
+    "label of a seventh of the workloads": "selector=tier%3Dtier-3",
+    "text that is common": "text=liveness",
+    "text of one workload": "text=app-20-",
+    "namespace, cause, label and time": "namespace=team-0&cause=unschedulable&selector=tier%3Dtier-0&since=28d",
+}
+_EMPTY_PAGES = {
+    "namespace": "namespace=absent",
+    "label": "selector=app%3Dabsent",
+    "namespace and workload that never meet": "namespace=team-7&workload=app-20",
+    "text": "text=absent",
+}
+_OVERVIEWS = ("", "since=1h", "since=24h", "since=7d", "namespace=team-7", "namespace=team-7&since=24h")
+
+
+def main() -> None:
+    end = datetime.now(UTC)
+    with tempfile.TemporaryDirectory() as scratch, postgres() as server:
+        stores = {
+            "SQLite": [f"{scratch}/{size}.db" for size in SIZES],
+            "PostgreSQL": [server.new_database() for _ in SIZES],
+        }
+        for size, *locations in zip(SIZES, *stores.values(), strict=True):
+            fill(locations, month.failures(size, end), own_bundle_every=_OWN_BUNDLE_EVERY)
+        for name, locations in stores.items():
+            print(f"{name}: {SIZES[0]:,} incidents, then {SIZES[1]:,}")
+            compare_reading(locations, end)
+            asyncio.run(compare_writing(locations, [each.bundle() for each in month.failures(SIZES[0], end)]))
+
+
+def compare_reading(locations: Sequence[str], end: datetime, only: str = "") -> None:
+    with site("serve", "--database", locations[0]) as small, site("serve", "--database", locations[1]) as large:
+        sites = small, large
+        for name, path, length in _requests(end):
+            if only in name:
+                _check_length(sites, path, length)
+                _report(name, _alternate([partial(each.get, path) for each in sites]))
+        if only in "One bundle":
+            fetches = [partial(_fetch_next, *pair) for pair in zip(sites, map(_bundle_ids, locations), strict=True)]
+            _report("One bundle", _alternate(fetches))
+
+
+def _requests(end: datetime) -> Iterator[tuple[str, str, int | None]]:
+    pages = f"/api/v1/incidents?limit={PAGE}&"
+    yield from ((f"Page, {name}", pages + query, PAGE) for name, query in _FULL_PAGES.items())
+    yield "Page, a cursor 27 days deep", f"{pages}cursor={Position(end - timedelta(days=27), '0')}", PAGE
+    yield from ((f"Empty page, {name}", pages + query, 0) for name, query in _EMPTY_PAGES.items())
+    yield from ((f"Overview, {query or 'no filter'}", f"/?{query}", None) for query in _OVERVIEWS)
+
+
+def _check_length(sites: Sequence[Site], path: str, length: int | None) -> None:
+    for each in sites if length is not None else ():
+        if (found := len(orjson.loads(each.get(path))["incidents"])) != length:
+            raise RuntimeError(f"{path} has {found} incidents, not {length}, so its ratio would mean nothing")
+
+
+def _bundle_ids(location: str) -> Iterator[str]:
+    """Those with a bundle of their own, from all over the month, each to be read for the first time."""
+
+    async def read() -> list[str]:
+        async with open_for_reading(location) as database, database.transaction() as connection:
+            oldest_first = select(tables.incidents.c.id).order_by(tables.incidents.c.first_seen)
+            return list(await connection.scalars(oldest_first))[::_OWN_BUNDLE_EVERY]
+
+    return iter(sorted(asyncio.run(read())))
+
+
+def _fetch_next(at: Site, ids: Iterator[str]) -> None:
+    at.get(f"/api/v1/incidents/{next(ids)}")
+
+
+def _alternate(works: Sequence[Callable[[], object]]) -> list[float]:
+    """Median seconds. Taking turns spreads any other load on the machine over all alike."""
+    rounds: list[list[float]] = []
+    deadline = time.monotonic() + _SECONDS_EACH
+    while len(rounds) <= _FEWEST_ROUNDS or (len(rounds) <= _MOST_ROUNDS and time.monotonic() < deadline):
+        rounds.append([_seconds_of(work) for work in works])
+    # The first round compiles the statements and the templates.
+    return [median(each) for each in zip(*rounds[1:], strict=True)]
+
+
+def _seconds_of(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+async def compare_writing(locations: Sequence[str], models: list[Bundle]) -> None:
+    for size, location in zip(SIZES, locations, strict=True):
+        print(f"  For each of {size:,} incidents: {await _footprint(location, size)}")
+    now, rest = datetime.now(UTC), reversed(models)
+    seconds: list[list[float]] = [[] for _ in locations]
+    async with AsyncExitStack() as stack:
+        writers = [Writer(await stack.enter_async_context(open_for_writing(each))) for each in locations]
+        for _ in range(_MOST_ROUNDS):
+            batch = [
+                replace(each, id=incident_id(each.id, str(now), ""), first_seen=now, last_seen=now, resolved_at=None)
+                for each in islice(rest, COMMIT)
+            ]
+            for writer, times in zip(writers, seconds, strict=True):
+                began = time.perf_counter()
+                await writer.adopt(batch)
+                times.append(time.perf_counter() - began)
+    _report(f"Committing {COMMIT} new incidents", list(map(median, seconds)))
+
+
+async def _footprint(location: str, size: int) -> str:
+    async with open_for_reading(location) as database, database.transaction() as connection:
+        used = text(
+            "SELECT sum(pgsize) FROM dbstat WHERE aggregate = TRUE "
+            "AND name IN (SELECT name FROM sqlite_master WHERE tbl_name = :name)"
+            if database.path
+            else "SELECT pg_total_relation_size(CAST(CAST(:name AS text) AS regclass))"
+        )
+        listed, counted = [await connection.scalar(used, {"name": name}) for name in ("incidents", "tallies")]
+        rows = await connection.scalar(select(func.count()).select_from(tables.tallies)) or 0
+    return f"{listed / size:,.0f} bytes in the list, and {counted / size:,.0f} in {rows / size:.1f} tallies"
+
+
+def _report(name: str, seconds: Sequence[float]) -> None:
+    small, large = seconds
+    verdict = "" if large <= TARGET * small else "  MISS"
+    print(f"  {name:<52}{small * 1000:8.1f} ms{large * 1000:9.1f} ms{large / small:8.2f}{verdict}", flush=True)
