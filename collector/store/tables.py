@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    literal_column,
 )
 
 
@@ -60,6 +61,10 @@ def _incident_columns() -> list[Column[Any]]:
     ]
 
 
+def _only_with(name: str) -> dict[str, Any]:
+    return dict.fromkeys(("sqlite_where", "postgresql_where"), literal_column(name).is_not(None))
+
+
 _LISTED_BY = (
     "cluster",
     "namespace",
@@ -78,11 +83,17 @@ incidents = Table(
     metadata,
     Column("id", Text, primary_key=True),
     *_incident_columns(),
-    Index("incidents_newest", "first_seen", "id"),
+    Index("incidents_newest", "first_seen", "id", "lasted_until"),
     *(Index(f"incidents_by_{name}", name, "first_seen", "id") for name in _LISTED_BY),
     Index("incidents_caused_by", "caused_by"),
     Index("incidents_of_episode", "episode"),
-    Index("incidents_lasting", "long_until"),
+    # These lie all over the table and every count of a period reads them, so the index has all that the overview needs.
+    Index(
+        "incidents_lasting",
+        *("long_until", "minute", "first_seen", "cluster", "state", "category", "cause"),
+        *("namespace", "node", "workload_kind", "family"),
+        **_only_with("long_until"),
+    ),
 )
 
 # Replicas share a set of labels.
@@ -103,10 +114,14 @@ tallies = Table(
     Column("grain", Integer, primary_key=True),
     Column("minute", Integer, primary_key=True),
     Column("key", LargeBinary, primary_key=True),  # A digest of the columns below, which are too long for an index.
-    *(Column(name, Text, nullable=False) for name in ("cluster", "category", "cause", "state")),
-    *(Column(name, Text) for name in ("namespace", "node", "workload_kind", "workload_name", "family")),
+    *(Column(name, Text, nullable=False) for name in ("cluster", "state")),
+    *(Column(name, Text) for name in ("category", "cause", "namespace", "node")),
+    *(Column(name, Text) for name in ("workload_kind", "workload_name", "family")),
     Column("count", Integer, nullable=False),
-    Index("tallies_by_namespace", "facet", "grain", "namespace", "minute"),
+    *(
+        Index(f"tallies_by_{name}", "facet", "grain", name, "minute", **_only_with(name))
+        for name in ("namespace", "family")
+    ),
     sqlite_with_rowid=False,
 )
 
