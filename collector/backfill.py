@@ -1,4 +1,4 @@
-"""Asks Prometheus for the series that a bundle lacks."""
+"""Asks Prometheus for what Inquest has not seen itself."""
 
 import asyncio
 import logging
@@ -6,10 +6,15 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from collector import clock
+from collector.capacity.figures import Stats
+from collector.health import Health
 from collector.incidents.bundle import Bundle
 from collector.incidents.finding import AFTER, BEFORE
 from collector.observations import Backfilled, Gap, Observation
+from collector.pipeline import Pipeline
 from collector.sources.prometheus import NoHistory, Prometheus
+from collector.sources.prometheus_usage import activity_of
+from collector.usage_backfill import UsageBackfill
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +28,9 @@ Need = tuple[str, datetime]
 
 
 class Backfill:
-    def __init__(self, prometheus: Prometheus) -> None:
-        self._prometheus = prometheus
+    def __init__(self, prometheus: Prometheus, history: timedelta = timedelta(0)) -> None:
+        """`history` is how far back the envelopes are filled."""
+        self._prometheus, self._usage = prometheus, UsageBackfill(prometheus, history) if history else None
         self._due: dict[Need, datetime] = {}
         self._asked: dict[Need, None] = {}
         self._last_problem = ""
@@ -42,6 +48,19 @@ class Backfill:
         while True:
             await self.fetch_due(observe)
             await asyncio.sleep(1)
+
+    async def keep_usage(self, pipeline: Pipeline, health: Health) -> None:
+        await (self._usage.run(pipeline, health) if self._usage else asyncio.Event().wait())
+
+    async def fetch_usage(self, pipeline: Pipeline, until: datetime) -> None:
+        if self._usage:
+            await self._usage.fetch_all(pipeline, until)
+
+    async def add_activity(self, stats: Stats) -> None:
+        try:
+            stats.activity, stats.activity_note = await activity_of(self._prometheus, (stats.since, stats.until)), None
+        except NoHistory as problem:
+            stats.activity, stats.activity_note = None, str(problem)
 
     async def fetch_due(self, observe: Callable[[Observation], None], *, as_of: datetime | None = None) -> None:
         """`as_of` stamps what is fetched for an import, in which no time passes."""

@@ -17,6 +17,7 @@ _BATCHING = 0.1
 # What a crash makes the watches replay. A healthy cluster causes no other write.
 _CURSOR_INTERVAL = 2
 _TIDY_INTERVAL = 60
+_USAGE_BATCHING = timedelta(seconds=10)
 # A verdict drawn before the events and nodes are listed would only have to be revised.
 _FIRST_LISTS_PATIENCE = 15
 
@@ -32,16 +33,22 @@ class Collection:
         await self._wait_for_first_lists()
         await self._flush()
         self._health.well(_COMPONENT)
-        flushed = tidied = time.monotonic()
+        flushed = measured = tidied = time.monotonic()
         while not self._finishing:
             await asyncio.sleep(_BATCHING)
             if self._pipeline.investigator.backlog or time.monotonic() - flushed > _CURSOR_INTERVAL:
                 await self._flush()
                 flushed = time.monotonic()
+            # When no failure waits, unless they never stop.
+            if time.monotonic() - measured > _CURSOR_INTERVAL * (5 if self._pipeline.investigator.backlog else 1):
+                await self._pipeline.store_usage(waited_since=clock.now() - _USAGE_BATCHING)
+                measured = time.monotonic()
             if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:
                 await self._tidy()
                 tidied = flushed
         await self._flush()
+        self._pipeline.measurer.gpus.settle(None)
+        await self._pipeline.store_usage()
 
     def finish(self) -> None:
         self._finishing = True
@@ -63,3 +70,4 @@ class Collection:
         investigator.review()
         self._pipeline.forget()
         await self._writer.drop_samples(investigator.cluster, before=clock.now() - SAMPLE_RETENTION)
+        await self._writer.expire_envelopes(investigator.cluster, clock.now())

@@ -65,7 +65,13 @@ async def run(
             return scrape()
 
         async with server.serving(
-            store, health, kubeconfig=access.kubeconfig, context=access.context, cluster=cluster, metrics=metrics
+            store,
+            health,
+            kubeconfig=access.kubeconfig,
+            context=access.context,
+            cluster=cluster,
+            metrics=metrics,
+            add_activity=backfill.add_activity if backfill else None,
         ):
             scope = ", ".join(access.namespaces) or "all namespaces"
             log.info("watching %s of cluster %s at %s", scope, cluster, live.server)
@@ -77,7 +83,7 @@ async def run(
                     alerting.run(),
                     reloader.run(alerting.replace),
                     gauges.run(),
-                    *([backfill.run(pipeline.observe)] if backfill else []),
+                    *([backfill.run(pipeline.observe), backfill.keep_usage(pipeline, health)] if backfill else []),
                 ]
                 await run_until(stop, *work, _outlive(storing))
             finally:

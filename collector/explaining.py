@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 
 from collector import wording
+from collector.envelopes.meter import workload_of
+from collector.envelopes.record import WorkloadKey
 from collector.incidents.bundle import PodRef, Scheduling
 from collector.incidents.evidence.events import EventRecord
 from collector.incidents.investigator import Investigator
@@ -16,10 +18,12 @@ from collector.kube.records import PodRecord
 from collector.observations import Change, Observation
 from collector.placement.assessing import assess
 from collector.placement.filters.base import claims_of
+from collector.placement.findings import Needs
 from collector.placement.fitting import Fitter
 from collector.placement.honesty import Word
 from collector.placement.inventory import LATEST
 from collector.placement.manifests import Manifest
+from collector.placement.remedies.needs import held_against
 
 State = Literal["unschedulable", "not_tried", "gated", "starting", "running", "finished", "refused", "no_pods"]
 _TROUBLE_AT_START = (
@@ -47,6 +51,10 @@ class Explainer:
         self._investigator = Investigator("", redactor, points_per_series=1)
         self._inventory = self._investigator.picture.inventory
         self._events: list[EventRecord] = []
+        self.needs: Needs | None = None  # Of the workload that is to be explained.
+
+    def workload_of(self, pod: PodRecord) -> WorkloadKey:
+        return workload_of(pod, self._investigator.picture)
 
     def observe(self, observation: Observation) -> None:
         self._investigator.observe(observation)
@@ -174,6 +182,8 @@ class Explainer:
         if pod.key not in self._investigator.take_changed():
             return None
         self._investigator.relate(pod.key)
+        for dossier in self._investigator.lacking_needs([pod.key]):
+            dossier.needs = self.needs
         outcome = self._investigator.settle(pod.key)
         for bundle in outcome.revisions:
             if bundle.scheduling and bundle.node is None:
@@ -210,7 +220,7 @@ class Explainer:
             history=self._inventory.history,
             redact=self._redactor.text,
         )
-        placement.apply(scheduling, assessment)
+        placement.apply(scheduling, held_against(assessment, self.needs))
         scheduler = pod.spec.scheduler_name or "default-scheduler"
         return Answer(
             pod=ref,

@@ -9,6 +9,7 @@ from collector.kube.configz import Configz, KubeletConfig
 from collector.kube.decoding import Decoder, document
 from collector.kube.resources import Object, Resource
 from collector.kube.summary import Summary
+from collector.signals.readings import Reading, readings_of
 from collector.signals.sample import Sample, read_summary
 
 _SUMMARY, _CONFIGZ = Decoder(Summary), Decoder(Configz)
@@ -68,10 +69,12 @@ class Sampled(msgspec.Struct):
     sample: Sample
     reply: bytes = b""
     at_risk: bool = False  # The sampler saw the node heading for a failure.
+    readings: list[Reading] = []
 
     @classmethod
     def from_reply(cls, node: str, reply: bytes, at: datetime) -> "Sampled":
-        return cls(at, read_summary(_SUMMARY.decode(reply), node=node, at=at), reply)
+        summary = _SUMMARY.decode(reply)
+        return cls(at, read_summary(summary, node=node, at=at), reply, readings=list(readings_of(summary, at)))
 
 
 class Backfilled(msgspec.Struct):
@@ -79,6 +82,14 @@ class Backfilled(msgspec.Struct):
 
     at: datetime
     samples: list[Sample]
+
+
+class UsageHistory(msgspec.Struct):
+    """From Prometheus, for the pods that have had the template of the pod `like`. A reading's pod is a bare name."""
+
+    at: datetime
+    like: str
+    readings: list[Reading]
 
 
 class Configured(msgspec.Struct):
@@ -140,7 +151,9 @@ class Tick(msgspec.Struct):
     at: datetime
 
 
-Observation = Change | Printed | Listed | Sampled | Backfilled | Configured | LogTail | Gap | Watched | Tick
+Observation = (
+    Change | Printed | Listed | Sampled | Backfilled | UsageHistory | Configured | LogTail | Gap | Watched | Tick
+)
 
 
 class Cursor(msgspec.Struct, frozen=True):

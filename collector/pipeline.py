@@ -7,16 +7,19 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from opentelemetry import trace
 
 from collector import instruments
 from collector.coverage import SAMPLING_SLACK, Span
+from collector.envelopes.advice import needs_of
+from collector.envelopes.meter import workload_of
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.investigator import Investigator, Outcome
+from collector.measuring import Measurements, Measurer
 from collector.observations import Cursor, Gap, Observation, Sampled, Watched
 from collector.signals.risk import Headroom
 from collector.signals.sample import Sample
@@ -24,6 +27,9 @@ from collector.store.records import Batch, Checkpoint, Ledger
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_WORKLOADS_PER_BATCH = 50
 # Settling and encoding this many takes some tens of milliseconds, during which no watch is read.
 _DOSSIERS_PER_BATCH = 25
 # Past this many unsettled dossiers the watches stop, and later resume from their cursors.
@@ -38,12 +44,15 @@ class Supplier(Protocol):
 
     async def fetch_due(self, observe: Callable[[Observation], None], *, as_of: datetime | None = None) -> None: ...
 
+    async def fetch_usage(self, pipeline: "Pipeline", until: datetime) -> None: ...
+
 
 class Pipeline:
     def __init__(
         self, investigator: Investigator, ledger: Ledger, subscribers: Sequence[Callable[[Bundle], object]] = ()
     ) -> None:
         self.investigator = investigator
+        self.measurer = Measurer(investigator.picture, investigator.redactor)
         self._ledger, self._subscribers = ledger, subscribers
         self._cursors: dict[str, Cursor] = {}
         self._gaps: dict[object, Gap] = {}
@@ -69,7 +78,9 @@ class Pipeline:
         if isinstance(observation, Gap) and observation.identity not in self.investigator.picture.gaps:
             instruments.GAPS.add(1, {"source": observation.source})
         try:
+            self.measurer.gpus.settle(observation.at)
             self.investigator.observe(observation)
+            self.measurer.observe(observation)
         except Exception:  # One odd object must not end the recording of all the others.
             self._report_fault(observation.at, "an observation")
             return
@@ -85,7 +96,11 @@ class Pipeline:
 
     @property
     def depths(self) -> dict[str, int]:
-        return {"dossiers": self.investigator.backlog, "samples": len(self._samples)}
+        return {
+            "dossiers": self.investigator.backlog,
+            "samples": len(self._samples),
+            "readings": self.measurer.meter.held,
+        }
 
     @property
     def is_full(self) -> bool:
@@ -100,7 +115,9 @@ class Pipeline:
     async def _flush(self, known_until: datetime | None) -> None:
         cluster = self.investigator.cluster
         cursors, self._cursors = self._cursors, {}
-        *earlier, last = list(_batches(await self._changed())) or [[]]
+        changed = await self._changed()
+        await self._supply_needs(changed)
+        *earlier, last = list(_batches(changed)) or [[]]
         for keys in earlier:
             await self._commit(Batch(cluster, await self._settle(keys), known_until=known_until))
         outcomes = await self._settle(last)
@@ -116,6 +133,28 @@ class Pipeline:
         )
         self._gaps, self._samples, self._spans, self._unstored_since = {}, deque(), {}, None
         await self._commit(batch)
+
+    async def store_usage(self, *, waited_since: datetime | None = None) -> None:
+        """All of it; or with a time, one batch of what has waited since then."""
+        measurer, cluster = self.measurer, self.investigator.cluster
+        while measured := measurer.take(measurer.meter.take(measurer.meter.due(waited_since, _WORKLOADS_PER_BATCH))):
+            await self._commit(Batch(cluster, measured=measured))
+            if waited_since:
+                return
+
+    def is_sampled(self, node: str, now: datetime) -> bool:
+        return node in self._sampling and now - self._sampling[node].end < SAMPLING_SLACK
+
+    async def _supply_needs(self, keys: list[str]) -> None:
+        """So that no remedy lowers a request below what the workload is known to use."""
+        picture, cluster = self.investigator.picture, self.investigator.cluster
+        lacking = [(workload_of(each.pod, picture), each) for each in self.investigator.lacking_needs(keys) if each.pod]
+        for workloads in _batches(sorted({key for key, _ in lacking})):
+            if unstored := self.measurer.meter.take(workloads):
+                await self._commit(Batch(cluster, measured=Measurements(unstored)))
+            needs = {each.key: needs_of(each) for each in await self._ledger.envelopes(cluster, workloads)}
+            for key, dossier in lacking if needs else ():
+                dossier.needs = needs.get(key, dossier.needs)
 
     def _news_of_nodes(self) -> int | None:
         nodes = self.investigator.picture.nodes.values()
@@ -156,6 +195,7 @@ class Pipeline:
 
     async def _commit(self, batch: Batch) -> None:
         revisions = [bundle for outcome in batch.outcomes for bundle in outcome.revisions]
+        batch.measured.usage += self.measurer.of_incidents(revisions)
         if batch:
             began = time.monotonic()
             with _span("commit", {"inquest.incident.ids": [each.id for each in revisions]}):
@@ -189,6 +229,7 @@ class Pipeline:
 
     def forget(self) -> None:
         self.investigator.forget()
+        self.measurer.forget()
         self._sampling = {
             node: span for node, span in self._sampling.items() if node in self.investigator.picture.nodes
         }
@@ -218,5 +259,5 @@ def _span(name: str, attributes: dict[str, Any]) -> AbstractContextManager[objec
     return instruments.tracer.start_as_current_span(name, attributes=attributes) if is_traced else nullcontext()
 
 
-def _batches(keys: list[str]) -> Iterator[list[str]]:
+def _batches(keys: list[T]) -> Iterator[list[T]]:
     return (keys[start : start + _DOSSIERS_PER_BATCH] for start in range(0, len(keys), _DOSSIERS_PER_BATCH))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +15,16 @@ import msgspec
 from yarl import URL
 
 from collector.backoff import Backoff
+from collector.capacity.figures import Stats
 from collector.coverage import Coverage, Period
+from collector.envelopes.envelope import Envelope
+from collector.envelopes.record import WorkloadKey
+from collector.envelopes.template import Template
 from collector.errors import InquestError, NotFound, one_line
 from collector.incidents.bundle import Bundle, Headline
 from collector.observations import Gap
-from collector.store.filters import Filter, Position
-from collector.store.replies import Backlog, Backlogs, Change, Counts, Coverages, Gaps, Page, Related
+from collector.store.filters import Filter, Position, StatsQuery
+from collector.store.replies import Backlog, Backlogs, Change, Counts, Coverages, Envelopes, Gaps, Page, Related
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +88,26 @@ class Remote:
     async def backlogs(self, wanted: Filter) -> list[Backlog]:
         return (await self._get("alerts", Backlogs, wanted.query())).sinks
 
+    async def envelopes(self, wanted: Filter, *, limit: int, after: str | None = None) -> Envelopes:
+        return await self._get(
+            "envelopes", Envelopes, [*wanted.query(), ("limit", str(limit)), ("cursor", after or "")]
+        )
+
+    async def envelope(
+        self, key: WorkloadKey, clusters: Sequence[str] = (), candidate: Template | None = None
+    ) -> list[Envelope]:
+        if candidate is None:
+            wanted = Filter(clusters=tuple(clusters), namespaces=(key.namespace,), workloads=((key.kind, key.name),))
+            return (await self.envelopes(wanted, limit=_LARGEST_PAGE)).envelopes
+        path = f"envelopes/{'/'.join(quote(each, safe='') for each in key)}/compare"
+        async with self._open(
+            path, [("cluster", each) for each in clusters], msgspec.json.encode(candidate)
+        ) as response:
+            return msgspec.json.decode(await response.read(), type=Envelopes).envelopes
+
+    async def stats(self, query: StatsQuery) -> Stats:
+        return await self._get("stats", Stats, query.query())
+
     async def follow(self, wanted: Filter, after: int | None) -> AsyncIterator[Change]:
         """Once it has been connected, it outlasts any outage, and goes on from where it was."""
         backoff, was_connected, is_lost = Backoff(0.5, 10), False, False
@@ -114,10 +138,14 @@ class Remote:
             return msgspec.json.decode(await response.read(), type=kind)
 
     @asynccontextmanager
-    async def _open(self, path: str, parameters: Parameters) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _open(
+        self, path: str, parameters: Parameters, body: bytes | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = self._url.joinpath("api/v1", path, encoded=True).with_query([each for each in parameters if each[1]])
         try:
-            async with self._session.get(url, allow_redirects=False) as response:
+            async with self._session.request(
+                "POST" if body else "GET", url, data=body, allow_redirects=False
+            ) as response:
                 if response.status != 200:
                     raise await self._refusal(response)
                 yield response

@@ -1,7 +1,11 @@
 """Investigates what has already happened: recordings and dumps, through the same pipeline as a live cluster."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
+from collector.envelopes.envelope import Envelope, envelope_of
+from collector.envelopes.folding import fold
+from collector.envelopes.meter import MAX_HELD
+from collector.envelopes.record import Record, WorkloadKey
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Investigator, Outcome
@@ -23,6 +27,7 @@ class NoStore:
 
     def __init__(self) -> None:
         self._latest: dict[str, Bundle] = {}
+        self._usage: dict[WorkloadKey, Record] = {}
         self._sheets: dict[str, list[NodeRow]] = {}
 
     async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]:
@@ -31,6 +36,12 @@ class NoStore:
     async def commit(self, batch: Batch) -> None:
         for outcome in batch.outcomes:
             self.add(outcome)
+        for delta in batch.measured.usage:
+            fold(self._usage.setdefault(delta.key, Record()), delta, lambda digest: f":{digest}")
+
+    async def envelopes(self, cluster: str, keys: Collection[WorkloadKey]) -> list[Envelope]:
+        known = (key for key in keys if key in self._usage and self._usage[key].versions)
+        return [envelope_of(cluster, key, self._usage[key]) for key in known]
 
     async def adopt(self, bundles: list[Bundle]) -> list[Bundle]:
         news = [
@@ -79,16 +90,22 @@ async def replay(
                 await adopt()
             continue
         pipeline.observe(observation)
+        if pipeline.measurer.meter.held > MAX_HELD / 2:
+            await pipeline.store_usage()
         if isinstance(observation, Sampled) and (samples := samples + 1) % _SAMPLES_BETWEEN_FLUSHES == 0:
             await pipeline.flush(known_until=investigator.now)
     await adopt()
     for dossier in filter(investigator.has_news_of, unfinished):
         investigator.recall(dossier)
     investigator.review()
+    if backfill and investigator.now:
+        await backfill.fetch_usage(pipeline, investigator.now)
     await pipeline.flush(known_until=investigator.now)
     if backfill and investigator.now:
         await backfill.fetch_due(pipeline.observe, as_of=investigator.now)
         await pipeline.flush(known_until=investigator.now)
+    pipeline.measurer.gpus.settle(None)
+    await pipeline.store_usage()
 
 
 async def analyze(

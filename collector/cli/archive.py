@@ -19,6 +19,10 @@ class Source:
     token: str | None
     ca_file: Path | None
 
+    @property
+    def is_absent(self) -> bool:
+        return not self.server and "://" not in self.database and not Path(self.database).expanduser().exists()
+
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Archive]:
         # Each only now, so that neither waits for the other's libraries to load.

@@ -1,11 +1,12 @@
 """The cluster that `explain` and `fit` look at: the live one, or the one in files."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from collector.cli import options, reading, terminal
+from collector.errors import InquestError
 from collector.observations import Observation
 from collector.sources import files
 
@@ -31,6 +32,9 @@ class View(Protocol):
 
     async def workload(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None: ...
 
+    def daemon_sets(self) -> list[dict[str, Any]]:
+        """Where they may be known without their pods."""
+
 
 class _Files:
     namespace = "default"
@@ -52,6 +56,13 @@ class _Files:
             ),
             None,
         )
+
+    def daemon_sets(self) -> list[dict[str, Any]]:
+        # Standard input has been read, and what is damaged has been reported.
+        with suppress(InquestError):
+            found = files.documents(files.find([path for path in self._paths if path.is_file() or path.is_dir()]))
+            return [each for each in found if each["kind"] == "DaemonSet"]
+        return []
 
 
 @asynccontextmanager

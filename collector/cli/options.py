@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from click.core import ParameterSource
 
 from collector import config as configuration
 from collector.cli import logs
+from collector.durations import parse_duration
 from collector.errors import InquestError
 from collector.store.filters import PARAMETERS, Parameter, storable
 
@@ -39,6 +41,12 @@ def all_of(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 def is_typed(name: str) -> bool:
     """Whether a flag is on the command line, where it outranks a variable."""
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+def length(flag: str, text: str) -> timedelta:
+    if (found := parse_duration("0s" if text == "0" else text)) is None:
+        raise InquestError(f"{flag} is {text!r}; give a length such as 0s, 30m or 2d")
+    return found
 
 
 def data_folder() -> Path:
@@ -72,6 +80,10 @@ def _namespaces(context: click.Context, parameter: click.Parameter, given: tuple
 
 def _cluster_name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
     return name and storable(name)
+
+
+def some_filters(*names: str) -> Callable[[F], F]:
+    return all_of(*(_filter(each) for each in PARAMETERS if each.name in names))
 
 
 def output(*formats: str) -> Callable[[F], F]:

@@ -1,28 +1,75 @@
-"""Reads what a person plans: manifests, and the shape of a node."""
+"""Reads what a person plans for `fit` and `gate`: manifests, the shape of a node, and the cluster to try them on."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import click
+import msgspec
+
+from collector import clock
+from collector.cli import cluster as clusters
+from collector.cli import options
 from collector.errors import InquestError
 from collector.kube import quantity
-from collector.kube.decoding import Unreadable
-from collector.kube.meta import Described, ObjectMeta
+from collector.kube.decoding import Decoder, Unreadable
+from collector.kube.meta import Described, ObjectMeta, ObjectReference, View
 from collector.kube.node import Node, NodeSpec, NodeStatus, Taint
+from collector.kube.records import PodRecord
 from collector.kube.storage import Claim
 from collector.placement.cluster import Cluster, NodeInfo
+from collector.placement.fitting import Fitter, Growth
+from collector.placement.inventory import LATEST, Inventory
 from collector.placement.manifests import Manifest, planned_claim
 from collector.sources import files
 from collector.sources.dumps.items import Item
 from collector.sources.dumps.objects import change_of
 
+MAX_REPLICAS = 5000
 _SHAPES = "give a node's name, a Node's manifest, or cpu=8,memory=32Gi,label:KEY=VALUE,taint:KEY=VALUE:NoSchedule"
+
+
+flags = options.all_of(
+    options.option(
+        "-f",
+        "--filename",
+        "filenames",
+        metavar="FILE",
+        required=True,
+        multiple=True,
+        type=options.FILE,
+        help="Manifests, or - for standard input.",
+    ),
+    options.option(
+        "--replicas", type=click.IntRange(0, MAX_REPLICAS), metavar="N", help="In place of each manifest's own count."
+    ),
+    options.option(
+        "--node-shape",
+        "shape",
+        metavar="SHAPE",
+        help="A node that an autoscaler could add: a node's name, a Node's manifest, or cpu=8,memory=32Gi,label:a=b.",
+    ),
+    options.option(
+        "--max-new-nodes", type=click.IntRange(0, MAX_REPLICAS), default=100, show_default=True, metavar="N"
+    ),
+)
+
+
+class _AutoscalerSpec(View):
+    scale_target_ref: ObjectReference = ObjectReference()
+    min_replicas: int = 1
+
+
+_AUTOSCALER = Decoder(_AutoscalerSpec)
 
 
 @dataclass
 class Plan:
     manifests: list[Manifest] = field(default_factory=list)
     objects: list[Described] = field(default_factory=list)  # Claims, quotas and the like that come with them.
+    min_replicas: dict[str, int] = field(default_factory=dict)  # Of the workloads that an autoscaler scales.
 
     def added_to(self, cluster: Cluster) -> Cluster:
         """What is in the cluster already stays as it is there."""
@@ -36,12 +83,57 @@ class Plan:
         )
 
 
+@dataclass(frozen=True)
+class Ground:
+    """The cluster that a plan is tried on."""
+
+    fitter: Fitter
+    nodes: list[NodeInfo]  # With the one that could be added.
+    pods: list[PodRecord]
+
+
+async def prepare(
+    filenames: Sequence[Path],
+    replicas: int | None,
+    *,
+    shape: str | None,
+    max_new_nodes: int,
+    namespace: str | None,
+    **where: Any,
+) -> tuple[Plan, Ground]:
+    inventory = Inventory()
+    async with clusters.view(**where) as view:
+        plan = read_manifests(filenames, namespace or view.namespace)
+        await clusters.read(view, inventory.observe)
+        pods = [pod for pod in inventory.pods.values() if not (pod.ended_at or pod.gone_at)]
+        unseen_daemons = [] if any(pod.is_daemon for pod in pods) else view.daemon_sets()
+    now = plan.added_to(inventory.at(LATEST))
+    if not now.nodes and shape is None:
+        raise InquestError("the cluster has no nodes; give --nodes a dump that has them, or a --node-shape")
+    if too_many := [each for each in plan.manifests if replicas is None and not 0 <= each.replicas <= MAX_REPLICAS]:
+        raise InquestError(
+            f"{too_many[0]} asks for {too_many[0].replicas:,} replicas; give --replicas, up to {MAX_REPLICAS:,}"
+        )
+    growth = Growth(node_shape(shape, now), max_new_nodes) if shape else None
+    fitter = Fitter(now, at=clock.now(), growth=growth)
+    # A dump of nodes and DaemonSets without their pods: those have their room all the same.
+    for document in unseen_daemons:
+        with suppress(Unreadable):
+            if (daemon := Manifest.of(document, "default")) and str(daemon) not in map(str, plan.manifests):
+                fitter.fit(daemon)
+    return plan, Ground(fitter, [*now.nodes.values(), *([growth.shape] if growth else ())], pods)
+
+
 def read_manifests(paths: Sequence[Path], namespace: str) -> Plan:
     plan = Plan()
     for document in files.documents(files.find(paths)):
         try:
             if manifest := Manifest.of(document, namespace):
                 plan.manifests.append(manifest)
+            elif document["kind"] == "HorizontalPodAutoscaler":
+                spec = _AUTOSCALER.decode(msgspec.json.encode(document.get("spec") or {}))
+                home, target = document["metadata"].get("namespace") or namespace, spec.scale_target_ref
+                plan.min_replicas[f"{home}/{target.kind}/{target.name}"] = min(spec.min_replicas, MAX_REPLICAS)
             elif (change := change_of(Item(document))) and isinstance(item := change.object, Described):
                 item.metadata.namespace = item.metadata.namespace or (namespace if change.resource.namespaced else "")
                 plan.objects.append(item)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from collector.cli import options
 from collector.config import Config
@@ -20,6 +20,15 @@ flags = options.all_of(
         "--prometheus-ca-file", metavar="FILE", type=options.FILE, help="The CA that signed its certificate."
     ),
 )
+history = options.all_of(
+    options.option(
+        "--prometheus-history",
+        metavar="TIME",
+        default="24h",
+        show_default=True,
+        help="Fill envelopes this far back; 0s for none.",
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,11 @@ class Flags:
     prometheus: str | None
     prometheus_token_file: Path | None
     prometheus_ca_file: Path | None
+    prometheus_history: str = "0s"
+
+    @classmethod
+    def taken_from(cls, flags: dict[str, Any]) -> "Flags":
+        return cls(**{name: flags.pop(name) for name in list(flags) if name.startswith("prometheus")})
 
     @asynccontextmanager
     async def backfill(self, config: Config) -> AsyncIterator["Backfill | None"]:
@@ -39,4 +53,4 @@ class Flags:
 
         server = Server(self.prometheus, self.prometheus_token_file, self.prometheus_ca_file)
         async with aclosing(Prometheus(server, config.prometheus)) as source:
-            yield Backfill(source)
+            yield Backfill(source, options.length("--prometheus-history", self.prometheus_history))

@@ -24,6 +24,7 @@ class Case:
     review_at: datetime | None = None
     samples_wanted_until: datetime | None = None
     unfinished: bool = True
+    has_asked_needs: bool = False
 
 
 class Casebook:

@@ -54,7 +54,7 @@ class Investigator:
         self.cluster = cluster
         self.picture = Picture(points_per_series=points_per_series)
         self.now: datetime | None = None
-        self._redactor = redactor
+        self.redactor = redactor
         self._book, self._docket = Casebook(), Docket()
         self._draughtsman = Draughtsman(self.picture.inventory, redactor)
         self._clerk = Clerk(self.picture, self._book, self._draughtsman, redactor)
@@ -113,6 +113,14 @@ class Investigator:
     def is_waiting(self, key: str) -> bool:
         return key in self._docket.waiting
 
+    def lacking_needs(self, keys: list[str]) -> list[Dossier]:
+        """The waiting pods that are yet to be given what their workloads need. Each is named once."""
+        cases = [self._book.cases[key] for key in keys if key in self._docket.waiting]
+        lacking = [each for each in cases if not each.has_asked_needs and each.dossier.pod and not each.dossier.needs]
+        for case in lacking:
+            case.has_asked_needs = True
+        return [each.dossier for each in lacking]
+
     def sheet_job(self, key: str) -> Callable[[], None] | None:
         """Work that `settle` would otherwise do itself. It may run in a thread while observations go on."""
         return self._draughtsman.job(self._book.cases[key].dossier, self.now) if key in self._docket.waiting else None
@@ -121,7 +129,7 @@ class Investigator:
         case = self._book.cases[key]
         dossier = self._gather_own(case)
         dossier.as_of = latest((dossier.as_of, self.now))
-        gather_links(dossier, self.picture, self._docket, self._redactor)
+        gather_links(dossier, self.picture, self._docket, self.redactor)
         gather_node(dossier, self.picture)
         gather_censuses(dossier, self.picture, self._docket)
         sheets = self._draughtsman.gather(dossier, self.now) if key in self._docket.waiting else {}
@@ -154,7 +162,7 @@ class Investigator:
 
     def _gather_own(self, case: Case) -> Dossier:
         dossier, case.recalled = case.dossier, True
-        gather_pod(dossier, self.picture, self._redactor)
+        gather_pod(dossier, self.picture, self.redactor)
         nameless = self._book.dossier(dossier.qualified_name)
         if nameless and not nameless.pod and dossier.about.kind == "Pod":
             uids = self.picture.namesakes(dossier.qualified_name)

@@ -13,6 +13,11 @@ class MemoryStats(View):
     working_set_bytes: int | None = None
 
 
+class CpuStats(View):
+    time: datetime | None = None
+    usage_nano_cores: int | None = None
+
+
 class FsStats(View):
     time: datetime | None = None
     available_bytes: int | None = None
@@ -25,6 +30,8 @@ class FsStats(View):
 
 class ContainerStats(View):
     name: str = ""
+    start_time: datetime | None = None
+    cpu: CpuStats | None = None
     memory: MemoryStats | None = None
     rootfs: FsStats | None = None
     logs: FsStats | None = None

@@ -71,9 +71,9 @@ class Quotas:
             if used + cost > hard
         ]
 
-    def charge(self, spec: PodSpec, claims: list[Claim], namespace: str) -> None:
+    def charge(self, spec: PodSpec, claims: list[Claim], namespace: str, times: int = 1) -> None:
         for place, cost, _, _ in list(self._charges(spec, claims, namespace)):
-            self._taken[place] = self._taken.get(place, 0) + cost
+            self._taken[place] = self._taken.get(place, 0) + cost * times
 
     def _charges(
         self, spec: PodSpec, claims: list[Claim], namespace: str
@@ -86,7 +86,7 @@ class Quotas:
                     requests.amount(resource, quantity.exact(each.get(key)))
                     for each in (quota.status.used, quota.spec.hard)
                 )
-                yield place, costs[key], used + self._taken.get(place, 0), hard
+                yield place, costs[key], max(0, used + self._taken.get(place, 0)), hard
 
 
 def _outside(item: LimitRangeItem, asked: Amounts, limits: Amounts) -> Iterator[str]:

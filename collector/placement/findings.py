@@ -106,6 +106,13 @@ class Remedy(msgspec.Struct, kw_only=True):
         return " ".join((*(["A policy decision:"] if self.policy_decision else []), self.summary, *self.warnings))
 
 
+class Needs(msgspec.Struct, frozen=True):
+    """What a workload's envelope calls for, for a whole pod."""
+
+    requests: dict[str, int]
+    observed_seconds: int
+
+
 class Nomination(msgspec.Struct):
     """The scheduler has preempted for the pod, which waits for these pods to end."""
 

@@ -1,7 +1,7 @@
 """How many replicas of a manifest fit, where, and what stops the next."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count, islice
@@ -53,13 +53,20 @@ class Fitter:
     """Places one workload after another, each into what the last has left."""
 
     def __init__(self, cluster: Cluster, *, at: datetime, growth: Growth | None = None) -> None:
-        self._cluster, self._at, self._growth = cluster, at, growth
+        self.cluster, self._at, self._growth = cluster, at, growth
         self._quotas = admission.Quotas(cluster)
         self._added = 0
 
+    def take_away(self, pods: Iterable[PodRecord]) -> None:
+        """The pods that a rollout replaces give back their room and their quota."""
+        for pod in pods:
+            self._quotas.charge(pod.spec, [], pod.namespace, times=-1)
+            if pod.node in self.cluster.nodes:
+                self.cluster = self.cluster.without_pod(pod)
+
     def fit(self, manifest: Manifest, replicas: int | None = None) -> Fit:
-        spec = manifest.admitted(self._cluster)
-        first, _ = manifest.replica(0, spec, self._cluster)
+        spec = manifest.admitted(self.cluster)
+        first, _ = manifest.replica(0, spec, self.cluster)
         hosts = self._hosts_of_daemon(first) if manifest.kind == "DaemonSet" else None
         wanted = len(hosts) if hosts is not None else manifest.replicas if replicas is None else replicas
         result = Fit(
@@ -69,11 +76,11 @@ class Fitter:
             replicas=wanted,
             requests=first.requests,
         )
-        unseen = [kind.__name__ for kind in (LimitRange, ResourceQuota) if not self._cluster.source.knows(kind)]
+        unseen = [kind.__name__ for kind in (LimitRange, ResourceQuota) if not self.cluster.source.knows(kind)]
         result.unchecked = [f"no {name} was seen" for name in unseen] + [
             f"not modelled: {each}" for each in honesty.not_modelled(first, _NO_WORD)
         ]
-        result.refusals = list(admission.violations(spec, manifest.namespace, self._cluster)) if wanted else []
+        result.refusals = list(admission.violations(spec, manifest.namespace, self.cluster)) if wanted else []
 
         if hosts == []:
             result.unchecked.append("its selector and tolerations allow no node, so it would run nowhere")
@@ -86,20 +93,20 @@ class Fitter:
     def _place_all(self, manifest: Manifest, spec: PodSpec, hosts: list[str] | None, result: Fit) -> Iterator[str]:
         """Gives each replica's node, and notes in `result` what stops the next."""
         # In turn, as the scheduler spreads them: where one replica fitted, the next is tried last.
-        turns = deque(sorted(self._cluster.nodes, key=lambda name: -self._cluster.nodes[name].free("cpu")))
-        running = {pod.name for group in self._cluster.groups(manifest.namespace.__eq__) for pod in group.pods}
+        turns = deque(sorted(self.cluster.nodes, key=lambda name: -self.cluster.nodes[name].free("cpu")))
+        running = {pod.name for group in self.cluster.groups(manifest.namespace.__eq__) for pod in group.pods}
         # A StatefulSet's next pod takes the first free ordinal, and with it that ordinal's claims.
         ordinals = (number for number in count() if f"{manifest.name}-{number}" not in running)
         for index, ordinal in enumerate(islice(ordinals, result.replicas)):
-            pod, claims = manifest.replica(ordinal, spec, self._cluster)
-            claims = [each for each in claims if not self._cluster.get(Claim, each.metadata.name, pod.namespace)]
+            pod, claims = manifest.replica(ordinal, spec, self.cluster)
+            claims = [each for each in claims if not self.cluster.get(Claim, each.metadata.name, pod.namespace)]
             result.refusals = result.refusals or self._quotas.exceeded(spec, claims, manifest.namespace)
             if result.refusals:
                 return
-            self._cluster = self._cluster.with_objects(claims)
+            self.cluster = self.cluster.with_objects(claims)
             if hosts is not None:
                 pod.spec = msgspec.structs.replace(pod.spec, node_name=hosts[index])
-            trial = Trial(pod, self._cluster)
+            trial = Trial(pod, self.cluster)
             node = _take_turn(trial, turns) or self._grow(pod, turns)
             result.unchecked += [each for each in trial.unchecked if each not in result.unchecked]
             if node:
@@ -109,13 +116,13 @@ class Fitter:
                 continue
             if result.next is None:
                 result.next, result.nodes = assess(
-                    pod, self._cluster, _NO_WORD, at=self._at, history=lambda _: [], redact=str
+                    pod, self.cluster, _NO_WORD, at=self._at, history=lambda _: [], redact=str
                 )
             if hosts is None:
                 return
 
     def _hosts_of_daemon(self, pod: PodRecord) -> list[str]:
-        nodes = self._cluster.nodes.values()
+        nodes = self.cluster.nodes.values()
         return [
             each.name
             for each in nodes
@@ -126,20 +133,20 @@ class Fitter:
         if self._growth is None or self._added >= self._growth.most:
             return None
         name = f"new-node-{self._added + 1}"
-        grown = shapes.add_like(self._cluster, self._growth.shape, name)
+        grown = shapes.add_like(self.cluster, self._growth.shape, name)
         if not Trial(pod, grown).fits(grown.nodes[name]):
             return None
-        self._cluster, self._added = grown, self._added + 1
+        self.cluster, self._added = grown, self._added + 1
         turns.appendleft(name)
         return name
 
     def _place(self, pod: PodRecord, node: str) -> None:
         for name in pod.claim_names:
-            if (claim := self._cluster.get(Claim, name, pod.namespace)) and not claim.is_bound:
-                self._cluster = self._cluster.with_objects(
-                    volume_binding.bound_on(claim, self._cluster, self._cluster.nodes[node])
+            if (claim := self.cluster.get(Claim, name, pod.namespace)) and not claim.is_bound:
+                self.cluster = self.cluster.with_objects(
+                    volume_binding.bound_on(claim, self.cluster, self.cluster.nodes[node])
                 )
-        self._cluster = self._cluster.with_pod(pod, node)
+        self.cluster = self.cluster.with_pod(pod, node)
 
 
 def _take_turn(trial: Trial, turns: deque[str]) -> str | None:

@@ -38,7 +38,7 @@ def compare(pod: PodRecord, rows: Sequence[NodeRow], word: Word) -> Agreement:
     reason, count = word.reasons[0]
     if count is not None:
         differences += _differences(pod, rows, word)
-    elif not _blocks_all(rows, _label_of(reason)):
+    elif not _blocks_all(rows, label_of(reason)):
         differences.append(f'the sheet does not show "{reason}" on every node')
     return Agreement("differs" if differences else "agrees", differences)
 
@@ -52,7 +52,7 @@ def not_modelled(pod: PodRecord, word: Word) -> list[str]:
     if pod.spec.resource_claims:
         found.append(_OTHER_PLUGINS[0][1])
     for reason, _ in word.reasons:
-        if _label_of(reason) is None and not _NARROWED.search(reason):
+        if label_of(reason) is None and not _NARROWED.search(reason):
             known = (name for pattern, name in _OTHER_PLUGINS if re.search(pattern, reason))
             found.append(next(known, f'an extender or plugin that says "{reason}"'))
     return list(dict.fromkeys(found))
@@ -69,7 +69,7 @@ def warning(word: Word, unknown: Sequence[str]) -> str | None:
     return f"It passes every filter that was checked{suspects}." if unknown else None
 
 
-def _label_of(reason: str) -> str | None:
+def label_of(reason: str) -> str | None:
     if any(re.search(pattern, reason) for pattern, _ in _OTHER_PLUGINS):
         return None
     if re.search(node_resources_fit.REASONS, reason):
@@ -95,7 +95,7 @@ def _differences(pod: PodRecord, rows: Sequence[NodeRow], word: Word) -> Iterato
     theirs: defaultdict[str, list[int]] = defaultdict(list)
     for reason, count in word.reasons:
         if not _NARROWED.search(reason):
-            theirs[_label_of(reason) or f'"{reason}"'].append(count or 0)
+            theirs[label_of(reason) or f'"{reason}"'].append(count or 0)
     for name in sorted(theirs if word.truncated else {*ours, *theirs}):
         counts = theirs.get(name, [0])
         # This one plugin can give a node several reasons.

@@ -1,5 +1,6 @@
 """The pods that a workload's manifest would make, as the API server would store them."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -26,7 +27,8 @@ _EVERY_DAEMON = tuple(
     Toleration(f"node.kubernetes.io/{state}", "Exists", effect="NoSchedule")
     for state in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
-_MAKES = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+_SCALED = ("Deployment", "StatefulSet", "ReplicaSet", "Rollout")
+_MAKES = {"Rollout": "ReplicaSet", "Deployment": "ReplicaSet", "CronJob": "Job"}
 _VERSION_LABELS = {
     "Deployment": "pod-template-hash",
     "StatefulSet": "controller-revision-hash",
@@ -60,6 +62,9 @@ class Manifest:
     spec: PodSpec
     claim_templates: tuple[ClaimTemplate, ...] = ()
     suspended: bool = False
+    template: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # As it was written.
+    states_replicas: bool = True
+    is_a_test: bool = False  # Of Helm's, which no promotion runs.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.kind}/{self.name}"
@@ -95,7 +100,17 @@ class Manifest:
             parsed.template.spec,
             parsed.volume_claim_templates,
             suspended,
+            template,
+            states_replicas=parsed.replicas is not None or kind not in _SCALED,
+            is_a_test=_is_a_test(document),
         )
+
+    def with_replicas(self, replicas: int | None) -> "Manifest":
+        return self if replicas is None else dataclasses.replace(self, replicas=replicas)
+
+    def has_made(self, pod: PodRecord) -> bool:
+        is_own = pod.name == self.name if self.kind == "Pod" else bool(pod.owner and self.is_or_made(pod.owner))
+        return pod.namespace == self.namespace and is_own
 
     def is_or_made(self, controller: ObjectReference | OwnerReference) -> bool:
         """Whether this is the workload itself, or a ReplicaSet or Job of it."""
@@ -162,6 +177,11 @@ def planned_claim(name: str, namespace: str, spec: ClaimSpec, cluster: Cluster) 
         unknown = None if cluster.source.knows(StorageClass) else "the default"
         spec = replace(spec, storage_class_name=defaults[-1] if defaults else unknown)
     return Claim(StorageMeta(name=name, namespace=namespace), spec, is_planned=True)
+
+
+def _is_a_test(document: Mapping[str, Any]) -> bool:
+    annotations = (document.get("metadata") or {}).get("annotations")
+    return isinstance(annotations, dict) and str(annotations.get("helm.sh/hook")).startswith("test")
 
 
 def _check_quantities(spec: PodSpec) -> None:

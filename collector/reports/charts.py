@@ -124,7 +124,7 @@ def histogram(
     period: Period, counts: Mapping[datetime, Mapping[Category, int]], blind: Iterable[tuple[datetime, datetime, str]]
 ) -> Histogram:
     interval = interval_for(period)
-    top = _round_up(max((sum(each.values()) for each in counts.values()), default=0), "count")
+    top = round_up(max((sum(each.values()) for each in counts.values()), default=0), "count")
     first = floor(period[0], interval)
     frame = Frame((first, max(floor(period[1], interval) + interval, first + _MIN_BARS * interval)), top)
     bars = []
@@ -136,7 +136,7 @@ def histogram(
             parts.append((category, bottom := round(bottom - height, 1), height, count))
         left, width = frame.x(start), frame.x(start + interval) - frame.x(start)
         bars.append(Bar(round(left + width * 0.1, 2), round(width * 0.8, 2), (start, start + interval), parts))
-    return Histogram(frame, interval, _levels(frame, "count"), bars, frame.bands(blind))
+    return Histogram(frame, interval, levels(frame, "count"), bars, frame.bands(blind))
 
 
 def curves(bundle: Bundle) -> tuple[list[Curve], list[Curve]]:
@@ -169,7 +169,7 @@ def curve(
     points = [(at, value) for at, value in signal.points if period[0] <= at <= period[1]]
     if not points:
         return None
-    frame = Frame(period, _round_up(max(signal.threshold or 0, *(value for _, value in points)), signal.unit))
+    frame = Frame(period, round_up(max(signal.threshold or 0, *(value for _, value in points)), signal.unit))
     runs: list[list[tuple[datetime, int]]] = []
     for point in points:
         before = runs[-1][-1][0] if runs else None
@@ -187,7 +187,7 @@ def curve(
         name=signal.name,
         description=f"{lowest} to {highest}" + ("" if signal.source == "kubelet" else f", from {signal.source}"),
         frame=frame,
-        levels=_levels(frame, signal.unit),
+        levels=levels(frame, signal.unit),
         lines=[" ".join(f"{frame.x(at)},{frame.y(value)}" for at, value in run) for run in runs],
         dots=[
             Dot(frame.x(at), frame.y(value), f"{wording.amount(value, signal.unit)} at {at:%H:%M:%S} UTC")
@@ -215,7 +215,7 @@ def _step(at_least: timedelta) -> timedelta:
     return next((each for each in _STEPS if each >= at_least), _STEPS[-1] * math.ceil(at_least / _STEPS[-1]))
 
 
-def _round_up(value: float, unit: str) -> float:
+def round_up(value: float, unit: str) -> float:
     """To a figure whose half is round too."""
     value = max(value, 2)
     scale = 1024 ** int(math.log(value, 1024)) if unit == "bytes" else 1
@@ -224,5 +224,5 @@ def _round_up(value: float, unit: str) -> float:
     return float(next((top for top in tops if top >= value and top % 2 == 0), value))
 
 
-def _levels(frame: Frame, unit: str) -> list[Level]:
+def levels(frame: Frame, unit: str) -> list[Level]:
     return [Level(frame.y(value), wording.amount(round(value), unit)) for value in (frame.top / 2, frame.top)]

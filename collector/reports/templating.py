@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from collector import wording
 from collector.incidents import likeness
-from collector.reports import charts, figures, forensics, names, sheets
+from collector.reports import charts, envelopes, figures, forensics, names, sheets, usage_charts
 
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)")
 _NUMBERED = re.compile(r"\d+")
@@ -41,7 +41,7 @@ def _environment(*packages: str, **settings: Any) -> Environment:
     environment = Environment(
         loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, auto_reload=False, **settings
     )
-    modules = (charts, figures, forensics, likeness, names, sheets, wording)
+    modules = (charts, envelopes, usage_charts, figures, forensics, likeness, names, sheets, wording)
     environment.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
     environment.filters["number"] = "{:,}".format
     return environment

@@ -1,10 +1,10 @@
 """A node's past from Prometheus, for when its kubelet could not be sampled."""
 
 import asyncio
-import math
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -100,15 +100,12 @@ class Prometheus:
 
     async def history(self, node: str, start: datetime, end: datetime) -> list[Sample]:
         samples: dict[int, Sample] = {}
-        try:
-            async with asyncio.timeout(self._settings.timeout_seconds):
-                for name, query in self._queries.items():
-                    for series in await self._query(self._expand(query, node), int(start.timestamp()), end.timestamp()):
-                        for second, value in _points(series):
-                            sample = samples.setdefault(second, Sample(node, datetime.fromtimestamp(second, UTC)))
-                            _put(sample, name, series.metric, (second, value))
-        except (Refused, Unreachable, Unreadable, OSError) as error:
-            raise NoHistory(f"Prometheus could not be queried ({str(error) or 'no answer in time'}).") from None
+        async with self._asking():
+            for name, query in self._queries.items():
+                for series in await self._query(self._expand(query, node), int(start.timestamp()), end.timestamp()):
+                    for second, value in _points(series):
+                        sample = samples.setdefault(second, Sample(node, datetime.fromtimestamp(second, UTC)))
+                        _put(sample, name, series.metric, (second, value))
         if not any(sample.available or sample.pods for sample in samples.values()):
             raise NoHistory(f"Prometheus has no series with {self._settings.node_label}={node} in this time.")
         ordered = [samples[second] for second in sorted(samples)]
@@ -117,6 +114,24 @@ class Prometheus:
         for sample in ordered:
             sample.capacity = capacity
         return ordered
+
+    async def range(
+        self, query: str, start: int, end: int, step: int
+    ) -> list[tuple[dict[str, str], list[tuple[int, float]]]]:
+        """Each series' labels and its finite points."""
+        async with self._asking():
+            found = await self._query(query, start, end, step)
+        return [
+            (each.metric, [(int(at), float(text)) for at, text in each.values if _is_figure(text)]) for each in found
+        ]
+
+    @asynccontextmanager
+    async def _asking(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._settings.timeout_seconds):
+                yield
+        except (Refused, Unreachable, Unreadable, OSError) as error:
+            raise NoHistory(f"Prometheus could not be queried ({str(error) or 'no answer in time'}).") from None
 
     async def aclose(self) -> None:
         await self._session.close()
@@ -129,8 +144,8 @@ class Prometheus:
         """The file is read each time, since tokens rotate."""
         return {"Authorization": f"Bearer {self._token_file.read_text().strip()}"} if self._token_file else {}
 
-    async def _query(self, query: str, start: float, end: float) -> list[_Series]:
-        form = {"query": query, "start": str(start), "end": str(end), "step": str(STEP_SECONDS)}
+    async def _query(self, query: str, start: float, end: float, step: int = STEP_SECONDS) -> list[_Series]:
+        form = {"query": query, "start": str(start), "end": str(end), "step": str(step)}
         request = self._session.post(
             self._url, data=form, headers=self._headers(), ssl=self._tls, allow_redirects=False
         )
@@ -153,13 +168,13 @@ def _points(series: _Series) -> Iterator[tuple[int, int]]:
         # Before Prometheus 3 a window has both its ends, so a sample on the second is in two.
         if before == (second - STEP_SECONDS, text):
             continue
-        # NaN and infinities are no figures, and neither is less than nothing.
-        if (
-            re.fullmatch(r"[\d.]+(?:e[+-]?\d+)?", text)
-            and math.isfinite(value := float(text))
-            and value < LARGEST_FIGURE
-        ):
-            yield int(second), int(value)
+        if _is_figure(text):
+            yield int(second), int(float(text))
+
+
+def _is_figure(text: str) -> bool:
+    """NaN and infinities are none, and neither is less than nothing."""
+    return bool(re.fullmatch(r"\d+\.?\d*(?:e[+-]?\d+)?", text)) and float(text) < LARGEST_FIGURE
 
 
 def _sum_up_pods(samples: list[Sample]) -> None:

@@ -53,6 +53,10 @@ class Snapshot:
             raise self._failure(f"get {kind} {namespace}/{name}", error) from None
         return found
 
+    def daemon_sets(self) -> list[dict[str, Any]]:
+        """In a live cluster their pods stand for them."""
+        return []
+
     async def _list(self, stream: Stream, observe: Callable[[Observation], None]) -> None:
         def as_dumped(change: Change) -> None:
             change.dumped = True

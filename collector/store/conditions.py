@@ -47,6 +47,22 @@ class Search:
             return sets.where(keyed)
         return sets.where(labels.value.in_(requirement.values), self.usually(keyed))
 
+    def places(self, cluster: ColumnElement[str], namespace: ColumnElement[str]) -> list[Condition]:
+        """For a table other than the incidents'."""
+        wanted, scope = self.wanted, self.scope
+        choices = (
+            (cluster, wanted.clusters or None),
+            (cluster, None if scope.cluster is None else [scope.cluster]),
+            (namespace, wanted.namespaces or None),
+            (namespace, scope.namespaces),
+        )
+        return [column.in_(sorted(values)) for column, values in choices if values is not None]
+
+    def workloads(self, kind: ColumnElement[str], name: ColumnElement[str]) -> list[Condition]:
+        """Likewise."""
+        each = [and_(name == one, *([func.lower(kind) == of] if of else ())) for of, one in self.wanted.workloads]
+        return [or_(*each)] if each else []
+
     def overlaps(self, start: ColumnElement[Any], end: ColumnElement[Any]) -> Iterator[Condition]:
         if self.wanted.since:
             yield or_(end.is_(None), end >= self.wanted.since)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import asyncpg
-from sqlalchemy import URL, Connection, Table, event, make_url, text
+from sqlalchemy import URL, Connection, Table, event, func, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
@@ -54,15 +54,26 @@ class Database:
             yield connection
 
     async def upsert(
-        self, connection: AsyncConnection, table: Table, rows: Sequence[dict[str, Any]], *, adding: str | None = None
+        self,
+        connection: AsyncConnection,
+        table: Table,
+        rows: Sequence[dict[str, Any]],
+        *,
+        adding: str | None = None,
+        keeping_known: bool = False,
     ) -> None:
-        """A row that is there takes the values given, or only has the column `adding` raised by its value."""
+        """A row that is there takes the values given, or only has the column `adding` raised by its value.
+
+        With `keeping_known`, a null replaces nothing.
+        """
         if not rows:
             return
         insert = sqlite.insert(table) if self.path else postgresql.insert(table)
         values: dict[str, Any] = {name: insert.excluded[name] for name in rows[0] if not table.c[name].primary_key}
         if adding:
             values = {adding: table.c[adding] + values[adding]}
+        if keeping_known:
+            values = {name: func.coalesce(value, table.c[name]) for name, value in values.items()}
         keys = table.primary_key
         statement = (
             insert.on_conflict_do_update(index_elements=keys, set_=values)

@@ -109,8 +109,8 @@ class Filter:
         id: Iterable[str] = (),  # noqa: A002
         pinned: str | bool | None = None,
     ) -> "Filter":
-        start = _time("since", since, now, time.min) if since else None
-        end = _time("until", until, now, time.max) if until else None
+        start = parse_time("since", since, now, time.min) if since else None
+        end = parse_time("until", until, now, time.max) if until else None
         if start and end and start > end:
             raise BadFilter(f"since ({since}) is later than until ({until}); swap them")
         return cls(
@@ -154,6 +154,41 @@ class Filter:
 
 
 @dataclass(frozen=True)
+class StatsQuery:
+    now: datetime
+    wanted: Filter
+    compare: bool = False
+    compare_since: datetime | None = None
+    compare_until: datetime | None = None
+    gpu_day_cost: float | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        now: datetime,
+        wanted: Filter,
+        compare: str | bool | None = None,
+        compare_since: str | None = None,
+        compare_until: str | None = None,
+        gpu_day_cost: str | None = None,
+    ) -> "StatsQuery":
+        since = parse_time("compare_since", compare_since, now, time.min) if compare_since else None
+        until = parse_time("compare_until", compare_until, now, time.max) if compare_until else None
+        if since and until and since > until:
+            raise BadFilter(f"compare_since ({compare_since}) is later than compare_until ({compare_until}); swap them")
+        if gpu_day_cost and not re.fullmatch(r"\d{1,9}(?:\.\d{1,20})?", gpu_day_cost, re.ASCII):
+            raise BadFilter(f"gpu_day_cost is {gpu_day_cost!r}; give a plain number, such as 18 or 2.5")
+        cost = float(gpu_day_cost) if gpu_day_cost else None
+        return cls(now, wanted, parse_boolean("compare", compare), since, until, cost)
+
+    def query(self) -> list[tuple[str, str]]:
+        times = (("compare_since", self.compare_since), ("compare_until", self.compare_until))
+        cost = "" if self.gpu_day_cost is None else f"{self.gpu_day_cost:f}"
+        own = [(name, at.isoformat()) for name, at in times if at]
+        return [*self.wanted.query(), *own, ("compare", "true" * self.compare), ("gpu_day_cost", cost)]
+
+
+@dataclass(frozen=True)
 class Position:
     """A place in the list, which stays put while incidents are added."""
 
@@ -185,7 +220,7 @@ def storable(text: str, limit: int = 400) -> str:
     return text[:limit].encode(errors="replace").decode().replace("\0", "?")
 
 
-def _time(name: str, text: str, now: datetime, time_of_day: time) -> datetime:
+def parse_time(name: str, text: str, now: datetime, time_of_day: time) -> datetime:
     if (ago := parse_duration(text)) is not None:
         return now - ago
     try:

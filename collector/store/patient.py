@@ -1,11 +1,13 @@
 """A writer that waits out an outage of the database."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 from typing import TypeVar
 
 from collector.backoff import Backoff
+from collector.envelopes.envelope import Envelope
+from collector.envelopes.record import WorkloadKey
 from collector.health import Health
 from collector.incidents.evidence.dossier import Dossier
 from collector.store.records import Batch, StoreError
@@ -23,6 +25,12 @@ class PatientWriter:
 
     async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]:
         return await self._until_done(lambda: self._writer.dossiers(cluster, keys))
+
+    async def envelopes(self, cluster: str, keys: Collection[WorkloadKey]) -> list[Envelope]:
+        return await self._until_done(lambda: self._writer.envelopes(cluster, keys))
+
+    async def expire_envelopes(self, cluster: str, now: datetime) -> None:
+        await self._until_done(lambda: self._writer.expire_envelopes(cluster, now))
 
     async def drop_samples(self, cluster: str, *, before: datetime) -> None:
         await self._until_done(lambda: self._writer.drop_samples(cluster, before=before))

@@ -15,6 +15,7 @@ import msgspec
 from sqlalchemy import or_, select, text, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from collector.capacity.figures import Stats
 from collector.coverage import Coverage, Period
 from collector.disclosure.restricting import namespaces_named, restricted, restricted_gap
 from collector.disclosure.scope import EVERYTHING, Scope
@@ -28,9 +29,11 @@ from collector.store.conditions import Condition, Search
 from collector.store.database import Database
 from collector.store.documents import attach_sheets, load
 from collector.store.feed import POLL_SECONDS, Feed
-from collector.store.filters import Filter, Position, storable
+from collector.store.filters import Filter, Position, StatsQuery, storable
 from collector.store.replies import Backlog, Change, Count, Counts, Page, Series
 from collector.store.series import read_series
+from collector.store.stats import read_stats
+from collector.store.usage_reader import UsageReader
 
 H = TypeVar("H", bound=Headline)
 
@@ -57,10 +60,10 @@ class Viewer(Protocol):
         """Having asked about these too."""
 
 
-class Reader:
+class Reader(UsageReader):
     def __init__(self, database: Database, viewer: Viewer | None = None, feed: Feed | None = None) -> None:
-        self._database, self._viewer = database, viewer
-        self.scope = viewer.scope if viewer else EVERYTHING
+        super().__init__(database, viewer.scope if viewer else EVERYTHING)
+        self._viewer = viewer
         self.feed = feed or Feed(database)
 
     def seen_by(self, viewer: Viewer | None) -> "Reader":
@@ -175,6 +178,9 @@ class Reader:
         clusters = [each.cluster for each in await self.watches(wanted)] if self.scope.nodes else []
         found = [await read_series(self._database, cluster, storable(node), wanted) for cluster in clusters]
         return list(filter(None, found))
+
+    async def stats(self, query: StatsQuery) -> Stats:
+        return await read_stats(self, query)
 
     async def backlogs(self, wanted: Filter) -> list[Backlog]:
         async with self._database.transaction() as connection:

@@ -1,14 +1,18 @@
 """What goes into the store and what is asked of it. Nothing here needs a database driver."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from collector.coverage import Span
+from collector.envelopes.envelope import Envelope
+from collector.envelopes.record import WorkloadKey
 from collector.errors import InquestError
 from collector.incidents.bundle import Bundle, Headline
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
+from collector.measuring import Measurements
 from collector.observations import Cursor, Gap
 from collector.signals.sample import Sample
 
@@ -30,9 +34,10 @@ class Batch:
     # An import knows nothing of what happened after its end, while a live incident goes on until it resolves.
     known_until: datetime | None = None
     nodes: int | None = None  # How many the cluster has, where that is news.
+    measured: Measurements = field(default_factory=Measurements)
 
     def __bool__(self) -> bool:
-        return bool(self.outcomes or self.gaps or self.samples or self.spans or self.cursors)
+        return bool(self.outcomes or self.gaps or self.samples or self.spans or self.cursors or self.measured)
 
 
 class Revision(NamedTuple):
@@ -52,6 +57,8 @@ class Checkpoint:
 
 class Ledger(Protocol):
     async def dossiers(self, cluster: str, keys: list[str]) -> list[Dossier]: ...
+
+    async def envelopes(self, cluster: str, keys: Collection[WorkloadKey]) -> list[Envelope]: ...
 
     async def commit(self, batch: Batch) -> None: ...
 

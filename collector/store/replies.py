@@ -1,15 +1,20 @@
 """What readers are given. The API's replies and their schema are made of these, so fields are only ever added."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import Literal, Protocol
 
 import msgspec
 
+from collector.capacity.figures import Stats
 from collector.coverage import Coverage, Period
+from collector.envelopes.advice import Recommendation
+from collector.envelopes.envelope import Envelope
+from collector.envelopes.record import WorkloadKey
+from collector.envelopes.template import Template
 from collector.incidents.bundle import Bundle, Headline, Signal
 from collector.observations import Gap
-from collector.store.filters import Filter, Position
+from collector.store.filters import Filter, Position, StatsQuery
 
 
 class Page(msgspec.Struct):
@@ -82,6 +87,22 @@ class Backlogs(msgspec.Struct):
     sinks: list[Backlog]
 
 
+class Envelopes(msgspec.Struct):
+    envelopes: list[Envelope]
+    next: str | None
+
+
+class Advised(msgspec.Struct):
+    envelope: Envelope
+    recommendations: list[Recommendation]
+
+
+class AdvisedEnvelopes(msgspec.Struct):
+    """One for each cluster that has the workload."""
+
+    clusters: list[Advised]
+
+
 class Change(msgspec.Struct):
     """One event of the stream. `reset` says that changes were lost, and `position` only moves the cursor on."""
 
@@ -108,5 +129,13 @@ class Archive(Protocol):
     async def coverage(self, wanted: Filter, window: Period) -> list[Coverage]: ...
 
     async def backlogs(self, wanted: Filter) -> list[Backlog]: ...
+
+    async def envelopes(self, wanted: Filter, *, limit: int, after: str | None = None) -> Envelopes: ...
+
+    async def envelope(
+        self, key: WorkloadKey, clusters: Sequence[str] = (), candidate: Template | None = None
+    ) -> list[Envelope]: ...
+
+    async def stats(self, query: StatsQuery) -> Stats: ...
 
     def follow(self, wanted: Filter, after: int | None) -> AsyncIterator[Change]: ...

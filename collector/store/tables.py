@@ -263,3 +263,41 @@ outbox = Table(
     Index("outbox_of_key", "cluster", "sink", "state", "key", "number"),
     sqlite_autoincrement=True,
 )
+
+envelopes = Table(
+    "envelopes",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("cluster", "namespace", "kind", "name")),
+    Column("expires_at", UtcTime, nullable=False),  # When its idlest version does.
+    Column("record", LargeBinary, nullable=False),
+    Index("envelopes_by_name", "name", "cluster"),
+    Index("envelopes_expiring", "expires_at"),
+)
+
+# In its one row, the key under which environment values are hashed.
+hash_key = Table("hash_key", metadata, Column("key", LargeBinary, nullable=False))
+
+# A row for each pod. Its times are in seconds since the epoch, which both databases can subtract.
+starts = Table(
+    "starts",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("cluster", "key")),
+    *(Column(name, Text, nullable=False) for name in ("namespace", "workload_kind", "workload_name")),
+    Column("cause", Text),
+    Column("created", BigInteger, nullable=False),
+    *(Column(name, BigInteger) for name in ("bound", "running", "ready", "abandoned")),
+    Index("starts_by_time", "created"),
+)
+
+gpu_levels = Table(
+    "gpu_levels",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("at", UtcTime, primary_key=True),
+    Column("levels", LargeBinary, nullable=False),
+)
+
+# Those that have envelopes or starts, for asking which of them a person may see.
+namespaces = Table(
+    "namespaces", metadata, Column("cluster", Text, primary_key=True), Column("name", Text, primary_key=True)
+)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Protocol
 
@@ -11,13 +11,15 @@ from msgspec.structs import replace
 from sqlalchemy import Table, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from collector.envelopes.envelope import Envelope
+from collector.envelopes.record import WorkloadKey
 from collector.incidents.bundle import Bundle, Headline
 from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
 from collector.observations import Gap
 from collector.placement.findings import NodeRow
 from collector.signals.sample import Sample
-from collector.store import tables
+from collector.store import capacity, envelopes, tables
 from collector.store.database import Database
 from collector.store.documents import StoredSheet, load
 from collector.store.filters import Filter, storable
@@ -45,7 +47,8 @@ class Writer:
 
     async def commit(self, batch: Batch) -> None:
         """Revisions, their evidence and the cursors, all or nothing."""
-        cluster = batch.cluster
+        cluster, measured = batch.cluster, batch.measured
+        namespaces = {each.key.namespace for each in measured.usage} | {each.namespace for each in measured.starts}
         revisions = [bundle for outcome in batch.outcomes for bundle in outcome.revisions]
         parts: dict[str, bytes] = {}
         bundles = [{"id": bundle.id, "bundle": pack_sharing(bundle, parts)} for bundle in revisions]
@@ -60,6 +63,7 @@ class Writer:
         packed = await asyncio.to_thread(_sheet_rows, sheets, parts) if sheets else []
         rows: dict[Table, list[Row]] = {
             tables.clusters: [{"name": cluster} | ({} if batch.nodes is None else {"nodes": batch.nodes})],
+            tables.namespaces: [{"cluster": cluster, "name": storable(each)} for each in sorted(namespaces)],
             tables.bundles: bundles,
             tables.dossiers: dossiers,
             tables.sheets: packed,
@@ -90,6 +94,8 @@ class Writer:
             if self._companion:
                 news = [_revision(changed[each.id], each) for each in revisions if each.id in changed]
                 await self._companion.record(connection, news)
+            await envelopes.fold(self._database, connection, cluster, measured.usage)
+            await capacity.write(self._database, connection, cluster, measured.starts, measured.gpus)
             for table, values in rows.items():
                 await self._database.upsert(connection, table, values)
         self._stored_sheets.extend(sheets)
@@ -119,6 +125,13 @@ class Writer:
         query = select(columns.dossier).where(columns.cluster == cluster, columns.key.in_(map(storable, keys)))
         async with self._database.transaction() as connection:
             return await load(connection, await connection.scalars(query), Dossier)
+
+    async def envelopes(self, cluster: str, keys: Collection[WorkloadKey]) -> list[Envelope]:
+        async with self._database.transaction() as connection:
+            return await envelopes.of_workloads(connection, cluster, keys)
+
+    async def expire_envelopes(self, cluster: str, now: datetime) -> None:
+        await envelopes.expire(self._database, cluster, now)
 
     async def unfinished(self, cluster: str, *, or_since: datetime | None = None) -> list[Dossier]:
         columns = tables.dossiers.c

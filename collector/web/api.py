@@ -15,7 +15,7 @@ from collector.store.reader import Reader
 from collector.store.replies import Backlogs, Counts, Coverages, Gaps, NodeSeries, Page, Related
 from collector.web import streaming
 from collector.web.authentication import Forbidden
-from collector.web.operations import Operations
+from collector.web.operations import Operations, limit_of, text_of
 from collector.web.query import FILTERS, Query, parse_number
 
 _PAGE, _LARGEST_PAGE = 100, 1000
@@ -25,16 +25,8 @@ _PERIOD = ("since", "until", "cluster")
 operations = Operations()
 
 
-def _text(description: str, **more: object) -> dict[str, object]:
-    return {"type": "string", "description": description, **more}
-
-
-def _limit(default: int, most: int) -> dict[str, object]:
-    return {"type": "integer", "minimum": 1, "default": default, "description": f"More than {most} counts as {most}."}
-
-
 @operations.get(
-    "/incidents", Page, FILTERS, limit=_limit(_PAGE, _LARGEST_PAGE), cursor=_text("The `next` of the page before.")
+    "/incidents", Page, FILTERS, limit=limit_of(_PAGE, _LARGEST_PAGE), cursor=text_of("The `next` of the page before.")
 )
 async def list_incidents(request: web.Request, reader: Reader, query: Query) -> Page:
     """Incidents without their bulky evidence, newest first."""
@@ -58,8 +50,8 @@ async def get_chain(request: web.Request, reader: Reader, query: Query) -> Relat
     Counts,
     FILTERS,
     by={"type": "array", "items": {"type": "string"}, "description": f"{', '.join(counting.FIELDS)} or label:KEY."},
-    interval=_text("Count over time, in steps such as 5m, 1h or 1d, which begin at the epoch."),
-    limit=_limit(_COUNTS, _MOST_COUNTS),
+    interval=text_of("Count over time, in steps such as 5m, 1h or 1d, which begin at the epoch."),
+    limit=limit_of(_COUNTS, _MOST_COUNTS),
 )
 async def count_incidents(request: web.Request, reader: Reader, query: Query) -> Counts:
     """How many incidents match: in all, over time, or by up to four fields."""
@@ -100,7 +92,7 @@ async def get_backlogs(request: web.Request, reader: Reader, query: Query) -> Ba
     "/export",
     {form.media_type: Export if name == "json" else str for name, form in FORMATS.items()},
     FILTERS,
-    format=_text("markdown and html are postmortems.", enum=list(FORMATS), default="json"),
+    format=text_of("markdown and html are postmortems.", enum=list(FORMATS), default="json"),
     chain={"type": "boolean", "description": "With each `id`, all that is linked to it."},
 )
 async def export_incidents(request: web.Request, reader: Reader, query: Query) -> web.StreamResponse:

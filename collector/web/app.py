@@ -6,16 +6,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from collector.errors import InquestError
-from collector.web import api, guards, openapi, pages, problems, rendering, sign_in, streaming
+from collector.web import api, guards, openapi, pages, problems, rendering, sign_in, streaming, usage_api
 from collector.web.authentication import Forbidden
 from collector.web.operations import json_response
 from collector.web.site import SITE, Site, reader_for
 
-_LARGEST_FORM = 2**16
+_OPERATIONS = [*api.operations.all, *usage_api.operations.all]
+_LARGEST_BODY = 2**20
 
 
 def create_app(site: Site) -> web.Application:
-    app = web.Application(middlewares=[problems.answer_errors, guards.check_origin], client_max_size=_LARGEST_FORM)
+    app = web.Application(middlewares=[problems.answer_errors, guards.check_origin], client_max_size=_LARGEST_BODY)
     app[SITE], app[streaming.OPEN] = site, Counter()
     app.on_response_prepare.append(guards.add_headers)
     app.on_shutdown.append(_end_streams)
@@ -31,7 +32,8 @@ def create_app(site: Site) -> web.Application:
     # Some ingresses strip the prefix and some do not, and probes know nothing of it.
     for base in {"", site.prefix}:
         app.add_routes(web.get(base + path, handler) for path, handler in readable.items())
-        app.add_routes(web.get(base + each.path, each.handle, allow_head=False) for each in api.operations.all)
+        for each in _OPERATIONS:
+            app.router.add_route(each.method, base + each.path, each.handle)
         app.add_routes([web.post(f"{base}/sign-in", sign_in.sign_in), web.post(f"{base}/sign-out", sign_in.sign_out)])
     if site.prefix:
         app.router.add_get(site.prefix, pages.ROUTES["/"])
@@ -63,7 +65,7 @@ async def _metrics(request: web.Request) -> web.Response:
 
 
 async def _openapi(request: web.Request) -> web.Response:
-    return json_response(openapi.document(api.operations.all, request.app[SITE].prefix))
+    return json_response(openapi.document(_OPERATIONS, request.app[SITE].prefix))
 
 
 async def _end_streams(app: web.Application) -> None:

@@ -16,13 +16,14 @@ _ERRORS = {
     "400": "A parameter is wrong, and `detail` names it.",
     "401": "A token is needed, or was not accepted.",
     "403": "The host's name is not allowed, or the viewer may not see this.",
-    "404": "There is no such incident that the viewer may see.",
+    "404": "There is nothing of that name that the viewer may see.",
     "503": "The database or the API server is away, or too many are asking.",
 }
 
 
 def document(operations: Sequence[Operation], prefix: str) -> dict[str, Any]:
     kinds = list(dict.fromkeys((problems.Problem, *(kind for each in operations for kind in each.replies.values()))))
+    kinds += [each.body for each in operations if each.body]
     references, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(kinds, references, strict=True))
     problem = {problems.MEDIA_TYPE: {"schema": schemas[problems.Problem]}}
@@ -31,8 +32,10 @@ def document(operations: Sequence[Operation], prefix: str) -> dict[str, Any]:
         # What is no JSON is described in words alone.
         content = {media: {} if kind is str else {"schema": schemas[kind]} for media, kind in each.replies.items()}
         errors = {status: {"description": text, "content": problem} for status, text in _ERRORS.items()}
+        body = each.body and {"required": True, "content": {"application/json": {"schema": schemas[each.body]}}}
         paths[each.path] = {
-            "get": {
+            each.method.lower(): {
+                **({"requestBody": body} if body else {}),
                 "operationId": each.answer.__name__,
                 "summary": inspect.getdoc(each.answer),
                 "parameters": list(_parameters(each)),

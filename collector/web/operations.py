@@ -22,6 +22,11 @@ class Operation:
     filters: tuple[str, ...]
     parameters: Mapping[str, dict[str, Any]]  # The JSON Schema of each of its own.
     replies: Mapping[str, Any]  # For each media type, the type of the reply.
+    body: Any = None  # Its type, for one that is asked by POST. No operation changes anything.
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.body else "GET"
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         reader = await reader_for(request)
@@ -37,13 +42,28 @@ class Operations:
         self, path: str, reply: Any, filters: tuple[str, ...] = (), **parameters: dict[str, Any]
     ) -> Callable[[A], A]:
         """The function's docstring describes the operation."""
+        return self._adding(path, reply, filters, parameters, None)
 
+    def post(self, path: str, body: Any, reply: Any, filters: tuple[str, ...] = ()) -> Callable[[A], A]:
+        return self._adding(path, reply, filters, {}, body)
+
+    def _adding(
+        self, path: str, reply: Any, filters: tuple[str, ...], parameters: Mapping[str, dict[str, Any]], body: Any
+    ) -> Callable[[A], A]:
         def add(answer: A) -> A:
             replies = reply if isinstance(reply, dict) else {"application/json": reply}
-            self.all.append(Operation(f"/api/v1{path}", answer, filters, parameters, replies))
+            self.all.append(Operation(f"/api/v1{path}", answer, filters, parameters, replies, body))
             return answer
 
         return add
+
+
+def text_of(description: str, **more: object) -> dict[str, object]:
+    return {"type": "string", "description": description, **more}
+
+
+def limit_of(default: int, most: int) -> dict[str, object]:
+    return {"type": "integer", "minimum": 1, "default": default, "description": f"More than {most} counts as {most}."}
 
 
 def json_response(value: object) -> web.Response:

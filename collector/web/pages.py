@@ -12,9 +12,11 @@ from collector.incidents.causes import Category
 from collector.incidents.digests import sealed
 from collector.incidents.story import Story
 from collector.reports import charts, figures
+from collector.reports import stats as stats_tables
 from collector.reports.formats import as_yaml
 from collector.store.filters import Filter
 from collector.store.reader import Reader
+from collector.web import usage_api
 from collector.web.api import named_bundle
 from collector.web.history import History, read_history
 from collector.web.query import FILTERS, Query
@@ -22,7 +24,7 @@ from collector.web.rendering import render
 from collector.web.site import reader_for
 
 _PARAMETERS = (*FILTERS, "unfolded", "cursor")
-_MARKED_FAILURES = 50
+_MARKED_FAILURES = _WORKLOADS_PER_PAGE = 50
 
 
 async def overview(request: web.Request) -> web.Response:
@@ -37,6 +39,7 @@ async def workload(request: web.Request) -> web.Response:
         request, reader, "/workloads", namespace, kind, name, namespace=namespace, workload=f"{kind}/{name}"
     )
     causes = (await reader.counts(context["wanted"], ["cause"])).counts
+    context["records"] = await usage_api.advised(request, reader, context["wanted"].clusters)
     return await render(request, "workload.html", namespace=namespace, kind=kind, name=name, causes=causes, **context)
 
 
@@ -58,6 +61,19 @@ async def incident(request: web.Request) -> web.Response:
     bundle = sealed(await named_bundle(request, reader))
     story = Story.of(bundle, await reader.related(bundle))
     return await render(request, "incident.html", bundle=bundle, story=story, position=position, as_yaml=as_yaml)
+
+
+async def stats(request: web.Request) -> web.Response:
+    reader = await reader_for(request)
+    query = Query.of(request, (*usage_api.STATS_FILTERS, *usage_api.STATS_PARAMETERS))
+    found = await usage_api.stats_for(request, reader, query)
+    return await render(request, "stats.html", stats=found, given=query.given, tables=stats_tables)
+
+
+async def workloads(request: web.Request) -> web.Response:
+    reader, query = await reader_for(request), Query.of(request, ("cluster", "namespace", "workload", "cursor"))
+    page = await reader.envelopes(query.filter(), limit=_WORKLOADS_PER_PAGE, after=query.one("cursor"))
+    return await render(request, "workloads.html", page=page, given=query.given)
 
 
 async def _history(request: web.Request, reader: Reader, *path: str, **fixed: str) -> dict[str, Any]:
@@ -98,6 +114,8 @@ async def _curves(reader: Reader, name: str, wanted: Filter, history: History, b
 
 ROUTES = {
     "/": overview,
+    "/stats": stats,
+    "/workloads": workloads,
     "/incidents/{id}": incident,
     "/nodes/{name}": node,
     "/workloads/{namespace}/{kind}/{name}": workload,

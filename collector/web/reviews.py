@@ -87,6 +87,7 @@ class Reviews:
             raise Unauthenticated("the cluster does not accept this token; it may have expired")
         counts = await self._store.counts(Filter(clusters=(self._cluster,), states=tuple(State)), ["namespace"])
         stored = {each.key["namespace"] or "" for each in counts.counts}
+        stored.update(await self._store.measured_namespaces(self._cluster))
         return _Viewer(person, self._cluster, stored, await person.scope(self._cluster, stored))
 
     async def check(self) -> None:

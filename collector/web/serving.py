@@ -3,7 +3,7 @@
 import logging
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from prometheus_client import generate_latest
 
+from collector.capacity.figures import Stats
 from collector.errors import InquestError, one_line
 from collector.health import Health
 from collector.store.database import Database
@@ -63,6 +64,7 @@ class Server:
         context: str | None = None,
         cluster: str | None = None,
         metrics: Callable[[], bytes] = generate_latest,
+        add_activity: Callable[[Stats], Awaitable[None]] | None = None,
     ) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             # Connections of its own, so that no number of readers keeps the collector from one.
@@ -79,7 +81,9 @@ class Server:
                 log.warning("tokens reach %s in clear; give --tls-cert-file, or end TLS in front of it", self.url)
             names = frozenset(name.lower() for name in self._settings.allow_host)
             checks_host = bool(names) or (self._listener.is_loopback and not authenticator)
-            site = Site(store, health, authenticator, names if checks_host else None, self._prefix, metrics)
+            site = Site(
+                store, health, authenticator, names if checks_host else None, self._prefix, metrics, add_activity
+            )
             async with self._listener.serving(create_app(site), self._tls):
                 yield
 

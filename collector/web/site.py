@@ -1,11 +1,12 @@
 """What every route can reach."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from collector.capacity.figures import Stats
 from collector.health import Health
 from collector.store.reader import Reader
 from collector.web.authentication import Authenticator, Unauthenticated
@@ -21,6 +22,7 @@ class Site:
     hosts: frozenset[str] | None = None  # The names that it answers to besides loopback's, or None for any.
     prefix: str = ""
     metrics: Callable[[], bytes] = bytes
+    add_activity: Callable[[Stats], Awaitable[None]] | None = None  # Where there is a Prometheus to ask.
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
 

@@ -1,16 +1,22 @@
 import asyncio
+import logging
 from typing import Any
 
 import click
 
-from collector.cli import cluster, detail, documents, options
+from collector.cli import archive, cluster, detail, documents, judging, options
 from collector.config import Config
+from collector.envelopes.advice import needs_of
+from collector.envelopes.record import WorkloadKey
 from collector.errors import InquestError, NotFound
 from collector.explaining import Answer, Explainer
 from collector.kube.decoding import Unreadable
 from collector.kube.kinds import canonical_kind
+from collector.placement.findings import Needs
 from collector.placement.manifests import Manifest
 from collector.reports import sheets
+
+log = logging.getLogger(__name__)
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
 
@@ -20,14 +26,17 @@ _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Cr
 @cluster.flags
 @options.output("text", "wide", *documents.FORMATS)
 @options.config
-def command(target: str, namespace: str | None, output: str, config: Config, **where: Any) -> None:
+@archive.flags
+def command(
+    target: str, namespace: str | None, output: str, config: Config, source: archive.Source, **where: Any
+) -> None:
     """Say why a pod, or a workload's pod, is not running, node by node. Needs no daemon.
 
     \b
       inquest explain ai/trainer-0
       inquest explain ai/deployment/trainer
     """
-    answer = asyncio.run(_explain(target, namespace, config, where))
+    answer = asyncio.run(_explain(target, namespace, config, source, where))
     if output in documents.FORMATS:
         documents.write(answer, output)
         return
@@ -53,13 +62,17 @@ def _parse(target: str, namespace: str | None, default: str) -> tuple[str, str, 
     return scope[0] if len(scope) == 2 else namespace or default, kind or "Pod", name
 
 
-async def _explain(target: str, namespace: str | None, config: Config, where: dict[str, Any]) -> Answer:
+async def _explain(
+    target: str, namespace: str | None, config: Config, source: archive.Source, where: dict[str, Any]
+) -> Answer:
     explainer = Explainer(config.redactor())
     async with cluster.view(**where) as view:
         namespace, kind, name = _parse(target, namespace, view.namespace)
         await cluster.read(view, explainer.observe, events_of=namespace)
         if kind == "Pod" and (pod := explainer.find(namespace, name)):
+            explainer.needs = await _needs(source, explainer.workload_of(pod))
             return explainer.pod(pod)
+        explainer.needs = await _needs(source, WorkloadKey(namespace, kind, name))
         document = None if kind == "Pod" else await view.workload(kind, namespace, name)
     try:
         if document and (manifest := Manifest.of(document, namespace)):
@@ -67,3 +80,16 @@ async def _explain(target: str, namespace: str | None, config: Config, where: di
     except Unreadable as error:
         raise InquestError(f"{kind} {namespace}/{name} cannot be read: {error}") from None
     raise NotFound(f"there is no {kind} {name} in {namespace}; for one that is gone, try `inquest list -n {namespace}`")
+
+
+async def _needs(source: archive.Source, key: WorkloadKey) -> Needs | None:
+    """A store is a help here, and no need."""
+    if source.is_absent:
+        return None
+    try:
+        async with source.open() as store:
+            envelope = judging.only(await store.envelope(key))
+    except InquestError as error:
+        log.warning("no remedy is checked against an envelope: %s", error)
+        return None
+    return needs_of(envelope) if envelope else None

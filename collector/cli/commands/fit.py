@@ -5,40 +5,17 @@ from typing import Any
 
 import click
 
-from collector import clock, wording
-from collector.cli import cluster, detail, documents, options, terminal
-from collector.cli.planning import node_shape, read_manifests
-from collector.errors import InquestError
+from collector import wording
+from collector.cli import cluster, detail, documents, options, planning, terminal
 from collector.placement import units
-from collector.placement.fitting import Fit, Fitter, Growth
-from collector.placement.inventory import LATEST, Inventory
+from collector.placement.fitting import Fit
 from collector.reports import sheets
 
-MAX_REPLICAS = 5000
 _PLACES_SHOWN = 12
 
 
 @click.command("fit")
-@options.option(
-    "-f",
-    "--filename",
-    "filenames",
-    metavar="FILE",
-    required=True,
-    multiple=True,
-    type=click.Path(path_type=Path, readable=False),
-    help="Manifests, or - for standard input.",
-)
-@options.option(
-    "--replicas", type=click.IntRange(0, MAX_REPLICAS), metavar="N", help="In place of each manifest's own count."
-)
-@options.option(
-    "--node-shape",
-    "shape",
-    metavar="SHAPE",
-    help="A node that an autoscaler could add: a node's name, a Node's manifest, or cpu=8,memory=32Gi,label:pool=gpu.",
-)
-@options.option("--max-new-nodes", type=click.IntRange(0, MAX_REPLICAS), default=100, show_default=True, metavar="N")
+@planning.flags
 @cluster.flags
 @options.output("text", "wide", *documents.FORMATS)
 def command(output: str, **flags: Any) -> int:
@@ -55,27 +32,9 @@ def command(output: str, **flags: Any) -> int:
     return 0 if all_fit else 1
 
 
-async def _fit(
-    filenames: tuple[Path, ...],
-    replicas: int | None,
-    shape: str | None,
-    max_new_nodes: int,
-    namespace: str | None,
-    **where: Any,
-) -> list[Fit]:
-    inventory = Inventory()
-    async with cluster.view(**where) as view:
-        plan = read_manifests(filenames, namespace or view.namespace)
-        await cluster.read(view, inventory.observe)
-    now = plan.added_to(inventory.at(LATEST))
-    if not now.nodes and shape is None:
-        raise InquestError("the cluster has no nodes; give --nodes a dump that has them, or a --node-shape")
-    if too_many := [each for each in plan.manifests if replicas is None and not 0 <= each.replicas <= MAX_REPLICAS]:
-        raise InquestError(
-            f"{too_many[0]} asks for {too_many[0].replicas:,} replicas; give --replicas, up to {MAX_REPLICAS:,}"
-        )
-    fitter = Fitter(now, at=clock.now(), growth=Growth(node_shape(shape, now), max_new_nodes) if shape else None)
-    return [fitter.fit(manifest, replicas) for manifest in plan.manifests]
+async def _fit(filenames: tuple[Path, ...], replicas: int | None, **where: Any) -> list[Fit]:
+    plan, ground = await planning.prepare(filenames, replicas, **where)
+    return [ground.fitter.fit(manifest, replicas) for manifest in plan.manifests]
 
 
 def _render(fit: Fit, *, wide: bool) -> Iterator[str]:

@@ -22,6 +22,7 @@ from collector.store.writer import Writer
 @options.cluster(options.DEFAULT_CLUSTER, "The name that incidents are filed under.")
 @options.config
 @prometheus.flags
+@prometheus.history
 def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config, **second_source: Any) -> None:
     """Store the incidents of recordings, kubectl dumps or exports. Importing twice adds nothing.
 

@@ -18,6 +18,7 @@ from collector.web.serving import Server
 @options.database
 @options.log_format
 @prometheus.flags
+@prometheus.history
 @serving.flags
 @sink_flags.flags
 def command(
@@ -25,7 +26,7 @@ def command(
 ) -> None:
     """Watch a cluster, and store, serve and alert on its incidents, until SIGTERM or Ctrl-C."""
     logs.start(log_format)
-    second_source = prometheus.Flags(**{name: flags.pop(name) for name in list(flags) if name.startswith("prometheus")})
+    second_source = prometheus.Flags.taken_from(flags)
 
     async def run() -> None:
         reloader = Reloader(lambda: sinks.load(server.url))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from collector.cli import logs, options, reading, serving
+from collector.cli import logs, options, prometheus, reading, serving
 from collector.config import Config
 from collector.errors import InquestError
 from collector.health import Health
@@ -32,6 +32,7 @@ _CHECK_SECONDS = 2
 @options.kubeconfig
 @options.config
 @options.log_format
+@prometheus.flags
 @serving.flags
 def command(
     paths: tuple[Path, ...],
@@ -46,6 +47,7 @@ def command(
     if paths and options.is_typed("database"):
         raise InquestError("files and --database are both given; `inquest import` the files into it first")
     logs.start(log_format)
+    second_source = prometheus.Flags.taken_from(access)
 
     async def serve() -> None:
         async with AsyncExitStack() as stack:
@@ -57,8 +59,10 @@ def command(
                 await replay(contents, Writer(store), cluster=name, redactor=config.redactor())
             else:
                 store = await stack.enter_async_context(open_for_reading(database))
+            backfill = await stack.enter_async_context(second_source.backfill(config))
+            activity = backfill.add_activity if backfill else None
             stop, health = stop_signal(), Health()
-            async with server.serving(store, health, cluster=cluster, **access):
+            async with server.serving(store, health, cluster=cluster, add_activity=activity, **access):
                 log.info("serving %s at %s", "the files" if paths else store.name, server.url)
                 await run_until(stop, _check(store, health))
 

@@ -20,7 +20,7 @@ from collector.kube.meta import ObjectReference, earliest
 from collector.kube.pod import Pod
 from collector.kube.records import PodRecord
 from collector.observations import Change, Gap
-from collector.placement.findings import Assessment
+from collector.placement.findings import Assessment, Needs
 from collector.signals.census import Census
 from collector.signals.sample import Point
 from collector.signals.series import filling
@@ -104,6 +104,7 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
     censuses: dict[str, Census] = {}  # By episode.
     sheets: list[Drawing] = []  # The first and the latest.
     changes_at_binding: list[str] | None = None
+    needs: Needs | None = None  # From the envelope of its workload, when it began to wait.
     links: Links = msgspec.field(default_factory=Links)
     gaps: list[Gap] = []
     missing_since: datetime | None = None  # A list did not hold the pod, though its deletion was not seen.
@@ -165,7 +166,7 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
             stored.links,
         )
         self.sheets, self.changes_at_binding = stored.sheets, stored.changes_at_binding
-        self.published = stored.published
+        self.needs, self.published = stored.needs, stored.published
 
     def note_gaps(self, gaps: Iterable[Gap]) -> None:
         ordered = sorted((*self.gaps, *gaps), key=lambda gap: (gap.identity, gap.completeness))

@@ -14,6 +14,7 @@ from collector.incidents.messages import scheduler
 from collector.incidents.rules import placement
 from collector.incidents.rules.phrases import the_node, the_template
 from collector.incidents.rules.removals import Removal
+from collector.placement.remedies.needs import held_against
 
 _REASONS_IN_SUMMARY = 3
 _PREEMPTOR = re.compile(
@@ -102,7 +103,7 @@ def _add_sheets(dossier: Dossier, scheduling: Scheduling) -> None:
     )
     if dossier.sheets:
         first, latest = dossier.sheets[0].assessment, dossier.sheets[-1].assessment
-        placement.apply(scheduling, latest)
+        placement.apply(scheduling, held_against(latest, dossier.needs))
         scheduling.first_sheet = first.sheet if first.sheet.id != latest.sheet.id else None
 
 

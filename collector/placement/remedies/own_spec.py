@@ -17,6 +17,7 @@ from collector.placement.filters import node_affinity, node_resources_fit, taint
 from collector.placement.findings import Accelerator, NodeRow, Remedy
 from collector.placement.sheet import Trial
 
+UNMEASURED = "Do this only if the pod really needs no more."
 _CANDIDATES = 5
 
 
@@ -29,7 +30,7 @@ def lower_request(trial: Trial, rows: Sequence[NodeRow]) -> Iterator[Remedy]:
                 f"{name} from {units.show(name, pod.requests[name])} to {units.exact(name, amount)}"
                 for name, amount in lowered.items()
             ]
-            warnings = ["Do this only if the pod really needs no more."]
+            warnings = [UNMEASURED]
             if len(pod.spec.containers + pod.spec.init_containers) > 1 or pod.spec.overhead:
                 warnings.append("That is the pod's total, with its sidecars, init containers and overhead.")
             if any(map(is_extended, lowered)):

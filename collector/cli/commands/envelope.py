@@ -1,0 +1,166 @@
+import asyncio
+import logging
+from collections.abc import Iterator
+
+import click
+
+from collector import clock, wording
+from collector.cli import archive, detail, documents, judging, options, terminal
+from collector.envelopes import advice
+from collector.envelopes.advice import Policy, Recommendation
+from collector.envelopes.envelope import Envelope, VersionEnvelope
+from collector.envelopes.template import differences
+from collector.errors import InquestError, NotFound
+from collector.reports import envelopes as tables
+from collector.store.filters import Filter
+from collector.store.replies import Advised, Envelopes
+
+log = logging.getLogger(__name__)
+
+_PAGE = 200
+
+
+@click.command("envelope")
+@click.argument("workload", metavar="[NAMESPACE/KIND/NAME]", required=False)
+@options.option("-n", "--namespace", metavar="NAME", help="List only this one, or look for KIND/NAME in it.")
+@options.option("--cluster", metavar="NAME", help="Needed where several clusters have the workload.")
+@click.option("--version", "version_id", metavar="ID", help="Show this version.  [default: the newest]")
+@click.option(
+    "--compare",
+    metavar="[ID]",
+    is_flag=False,
+    flag_value="",
+    help="Put it beside this version, or beside the one before it.",
+)
+@click.option("-c", "--container", "containers", metavar="NAME", multiple=True, help="Recommend only for these.")
+@judging.flags
+@options.output("text", "patch", *documents.FORMATS)
+@archive.flags
+def command(
+    workload: str | None,
+    namespace: str | None,
+    cluster: str | None,
+    version_id: str | None,
+    compare: str | None,
+    containers: tuple[str, ...],
+    policy: Policy,
+    output: str,
+    source: archive.Source,
+) -> None:
+    """Show what a workload really uses, and the requests and limits that it calls for. With none named, list all.
+
+    \b
+      kubectl -n shop patch deployment checkout -p "$(inquest envelope shop/Deployment/checkout -o patch)"
+    """
+    clusters = [cluster] if cluster else []
+    if workload is None:
+        if output == "patch" or version_id or compare is not None:
+            raise InquestError("a patch, a version and a comparison are of one workload; give NAMESPACE/KIND/NAME")
+        wanted = Filter.parse(clock.now(), cluster=clusters, namespace=[namespace or ""])
+        _list(asyncio.run(_all(source, wanted)), output)
+        return
+    key = judging.workload_key(workload, namespace)
+
+    async def read() -> list[Envelope]:
+        async with source.open() as store:
+            return await store.envelope(key, clusters)
+
+    if (envelope := judging.only(asyncio.run(read()))) is None:
+        raise NotFound(
+            f"there is no record of {key}, since it was never sampled; `inquest envelope` lists those there are"
+        )
+    version = _version(envelope, version_id)
+    if unknown := set(containers) - {each.name for each in version.containers}:
+        raise NotFound(f"version {version.id} has no container {min(unknown)}")
+    found = [
+        each
+        for each in advice.recommend(envelope, version, policy)
+        if each.container in (containers or [each.container])
+    ]
+    if output == "patch":
+        _write_patch(envelope, version, [each for each in found if containers or not each.injected], policy)
+    elif output in documents.FORMATS:
+        documents.write(Advised(envelope, found), output)
+    elif compare is None:
+        click.echo("\n".join(_render(envelope, version, found, policy)))
+    else:
+        click.echo(
+            "\n".join(
+                _compare(envelope, _version(envelope, compare) if compare else _before(envelope, version), version)
+            )
+        )
+
+
+async def _all(source: archive.Source, wanted: Filter) -> list[Envelope]:
+    found, after = list[Envelope](), None
+    async with source.open() as store:
+        while True:
+            page = await store.envelopes(wanted, limit=_PAGE, after=after)
+            found += page.envelopes
+            if not (after := page.next):
+                return found
+
+
+def _list(envelopes: list[Envelope], output: str) -> None:
+    if output in documents.FORMATS:
+        documents.write(Envelopes(envelopes, None), output)
+    elif envelopes:
+        click.echo("\n".join(line.removeprefix("  ") for line in detail.table(tables.listing(envelopes))))
+    else:
+        click.echo("No workload has been sampled. Run with kubelets or --prometheus, or import a recording.", err=True)
+
+
+def _version(envelope: Envelope, prefix: str | None) -> VersionEnvelope:
+    matching = [each for each in envelope.versions if each.id.startswith(prefix or "")]
+    if not matching or (prefix and len(matching) > 1):
+        raise NotFound(
+            f"{prefix!r} is not one version of {envelope.key}: {', '.join(each.id for each in envelope.versions)}"
+        )
+    return matching[0]
+
+
+def _before(envelope: Envelope, version: VersionEnvelope) -> VersionEnvelope:
+    if version is envelope.versions[-1]:
+        raise NotFound(f"no version of {envelope.key} before {version.id} is kept")
+    return envelope.versions[envelope.versions.index(version) + 1]
+
+
+def _write_patch(envelope: Envelope, version: VersionEnvelope, found: list[Recommendation], policy: Policy) -> None:
+    if not found:
+        raise NotFound(f"version {version.id} of {envelope.key} has no samples, so there is nothing to recommend")
+    for warning in _thinness(version, found, policy):
+        log.warning("%s", warning)
+    documents.write(advice.patch(envelope, found), "json")
+
+
+def _thinness(version: VersionEnvelope, found: list[Recommendation], policy: Policy) -> Iterator[str]:
+    thin = {each.container for each in found if each.is_provisional}
+    for container in version.containers:
+        if container.name in thin:
+            yield f"Too little evidence for {container.name}, so nothing is lowered: {policy.thinness(container)}."
+
+
+def _render(envelope: Envelope, version: VersionEnvelope, found: list[Recommendation], policy: Policy) -> Iterator[str]:
+    yield click.style(terminal.text(f"{envelope.key} in cluster {envelope.cluster}, version {version.id}"), bold=True)
+    evictions = wording.listing([f"{count:,} for {cause}" for cause, count in version.evictions.items()])
+    yield f"{wording.plural(version.oom_kills, 'OOM kill')}; evictions: {evictions or 'none'}."
+    yield f"Percentiles are of the steady state, and within {envelope.relative_error:.0%}."
+    sections = {
+        terminal.text(f"Container {each.name} ({each.image})"): [
+            *detail.table(tables.figures(each)),
+            *detail.bullets(tables.evidence(each)),
+        ]
+        for each in version.containers
+    }
+    sections["Recommended"] = [
+        *detail.table(tables.recommendations(found, version)),
+        *detail.bullets(_thinness(version, found, policy) if found else ["Nothing, since there are no samples."]),
+    ]
+    sections["Versions"] = list(detail.table(tables.versions(envelope))) if len(envelope.versions) > 1 else []
+    yield from detail.sections(sections)
+
+
+def _compare(envelope: Envelope, old: VersionEnvelope, new: VersionEnvelope) -> Iterator[str]:
+    yield click.style(terminal.text(f"{envelope.key}: version {old.id} against {new.id}"), bold=True)
+    changes = detail.bullets(differences(old.template, new.template) or ["Nothing."])
+    yield from detail.sections({"What changed": changes, "Usage": detail.table(tables.comparison(old, new))})

@@ -1,0 +1,62 @@
+import asyncio
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from collector import clock, wording
+from collector.capacity.figures import Stats
+from collector.cli import archive, detail, documents, options, prometheus, terminal
+from collector.config import Config
+from collector.reports import stats as tables
+from collector.store.filters import Filter, StatsQuery
+
+_FILTERS = ("since", "until", "cluster", "namespace", "workload")
+
+
+@click.command("stats")
+@options.some_filters(*_FILTERS)
+@options.option("--compare", is_flag=True, help="Beside the period of the same length just before.")
+@options.option("--compare-since", metavar="WHEN", help="Beside the period from then.")
+@options.option("--compare-until", metavar="WHEN", help="Beside the period until then.")
+@options.option("--gpu-day-cost", metavar="AMOUNT", help="What one GPU costs for a day, in any currency.")
+@prometheus.flags
+@options.config
+@options.output("text", *documents.FORMATS)
+@archive.flags
+def command(output: str, config: Config, source: archive.Source, **flags: Any) -> None:
+    """Report time Pending, the use of GPUs, and failures, for a period or for two side by side."""
+    now, second_source = clock.now(), prometheus.Flags.taken_from(flags)
+    query = StatsQuery.parse(now, Filter.parse(now, **{name: flags.pop(name) for name in _FILTERS}), **flags)
+
+    async def read() -> Stats:
+        async with second_source.backfill(config) as backfill, source.open() as store:
+            stats = await store.stats(query)
+            if backfill:
+                await backfill.add_activity(stats)
+            return stats
+
+    stats = asyncio.run(read())
+    if output in documents.FORMATS:
+        documents.write(stats, output)
+    else:
+        click.echo("\n".join(_render(stats)))
+
+
+def _render(stats: Stats) -> Iterator[str]:
+    yield click.style(f"{wording.timestamp(stats.since)} to {wording.timestamp(stats.until)}", bold=True)
+    sections: dict[str, Iterable[str]] = {}
+    for suffix, pending in (("", stats.pending), (", in the other period", stats.other_pending)):
+        if pending:
+            waits = list(detail.table(tables.pending(pending))) or ["  No pod was seen to be submitted."]
+            sections[f"Time Pending, from submission to scheduling{suffix}"] = waits
+            sections[f"Start-up delay, after scheduling{suffix}"] = detail.table(tables.startup(pending))
+    for each in stats.gpus:
+        title = terminal.text(f"{each.resource} in cluster {each.cluster}")
+        sections[title] = [*detail.table(tables.gpus(each)), *detail.bullets(tables.gpu_notes(each, stats))]
+    if not stats.gpus and stats.gpu_day_cost is not None:
+        sections["GPUs"] = ["  No node advertised one while the cluster was watched."]
+    sections["Device activity"] = detail.bullets(filter(None, [tables.activity(stats)]))
+    sections["Failures, without brief waits"] = detail.bullets(tables.periods(stats.failures))
+    sections |= {title: detail.table(table) for title, table in tables.failures(stats.failures).items()}
+    yield from detail.sections(sections)

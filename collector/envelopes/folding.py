@@ -1,0 +1,163 @@
+"""Folds readings and failures into a workload's record. Folding the same again changes nothing."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from msgspec.structs import replace
+
+from collector.envelopes import intervals, phases
+from collector.envelopes.record import (
+    RESOURCES,
+    UNKNOWN,
+    ContainerUse,
+    Delta,
+    Failure,
+    Record,
+    Stint,
+    Track,
+    Trend,
+    Use,
+    Version,
+)
+from collector.envelopes.template import Template, differences
+
+MAX_VERSIONS = 10
+# A sample stands for the time since the one before, so that a node that is sampled more often weighs no more.
+LONGEST_STEP_SECONDS, _FIRST_STEP_SECONDS = 300, 10
+_IDLE_TRACKS, _IDLE_SECONDS = 64, 3600
+_MAX_FAILURES = 100
+_SUM = "sum "
+
+Keyer = Callable[[str], str]
+
+
+def fold(record: Record, delta: Delta, keyed: Keyer) -> None:
+    """`keyed` makes what may be stored of the digest of an environment value."""
+    versions: dict[int, Version] = {}
+    for stint in sorted(delta.stints.values(), key=lambda each: (each.created_at, _first_second(each))):
+        if (times := _times(stint)) is None:
+            continue
+        if id(stint.template) not in versions:
+            versions[id(stint.template)] = _version(record, stint.template.with_env(keyed), times[0], stint.created_at)
+        version = versions[id(stint.template)]
+        version.first_seen, version.last_seen = min(version.first_seen, times[0]), max(version.last_seen, times[1])
+        version.newest_pod_at = max(version.newest_pod_at, stint.created_at)
+        for container in stint.readings:
+            _fold_readings(record, version, stint, container)
+        for incident, failure in stint.failures.items():
+            if incident in record.failures or record.summed_until is None or failure.at > record.summed_until:
+                earlier = record.failures.get(incident, failure)
+                if failure.kills >= earlier.kills or failure.at >= earlier.at:
+                    record.failures[incident] = replace(failure, version=earlier.version or version.id)
+    for incident in delta.withdrawn:
+        record.failures.pop(incident, None)
+    keep(record, sorted(record.versions, key=lambda each: (each.newest_pod_at, each.last_seen), reverse=True))
+    _close_tracks(record)
+    _sum_up_failures(record)
+
+
+def keep(record: Record, versions: Iterable[Version]) -> None:
+    record.versions = list(versions)[:MAX_VERSIONS]
+    ids = {each.id for each in record.versions}
+    record.failures = {incident: each for incident, each in record.failures.items() if each.version in ids}
+
+
+def comparable(template: Template, like: Template) -> Template:
+    """Without the values that another key made, which would all seem changed."""
+    keys = {value.partition(":")[0] for each in like.containers for value in each.env.values() if value}
+    return template.with_env(lambda value: value if value.partition(":")[0] in keys else None)
+
+
+def _first_second(stint: Stint) -> int:
+    return min((each[0] for each in stint.readings.values()), default=0)
+
+
+def _times(stint: Stint) -> tuple[datetime, datetime] | None:
+    seconds = [end(each[::6]) for each in stint.readings.values() for end in (min, max)]
+    times = [*(datetime.fromtimestamp(each, UTC) for each in seconds), *(each.at for each in stint.failures.values())]
+    return (min(times), max(times)) if times else None
+
+
+def _version(record: Record, template: Template, at: datetime, created_at: datetime) -> Version:
+    """Found by likeness and not by digest, since a recording of the same pods lacks their environment's values."""
+    alike = [each for each in record.versions if not differences(comparable(each.template, template), template)]
+    if known := min(alike, key=lambda each: max(each.first_seen - at, at - each.last_seen, timedelta(0)), default=None):
+        has_values = any(value for each in template.containers for value in each.env.values())
+        known.template = template if has_values else known.template
+        return known
+    identity = hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:10]
+    record.versions.append(Version(identity, template, at, at, created_at))
+    return record.versions[-1]
+
+
+def _fold_readings(record: Record, version: Version, stint: Stint, container: str) -> None:
+    name, figures = f"{stint.pod}/{container}", stint.readings[container]
+    track = record.tracks.get(name) or record.tracks.setdefault(name, Track(list(record.closed)))
+    usage = version.containers.setdefault(container, ContainerUse())
+    own = stint.template.container(container)
+    cpu_limit = own.limits.get("cpu") if own else None
+    for second, started, state, *values in sorted(zip(*[iter(figures)] * 6, strict=True)):
+        # The kubelet's rate can be a little above what the limit allows.
+        values[0] = min(values[0], cpu_limit or values[0])
+        known = {resource: value for resource, value in zip(RESOURCES, values, strict=True) if value != UNKNOWN}
+        before = intervals.end_before(track.counted, second)
+        if before is not None and before >= second:
+            _note_peaks(usage, known)
+            continue
+        step = second - before if before is not None and second - before <= LONGEST_STEP_SECONDS else None
+        seconds, age = step or _FIRST_STEP_SECONDS, second - started
+        intervals.add(track.counted, second - (step or 0), second)
+        usage.observed_seconds += intervals.add(usage.window, second - seconds, second)
+        usage.samples += 1
+        if stint.origin not in usage.origins:
+            usage.origins = sorted([*usage.origins, stint.origin])
+        if started != track.started or not 0 < second - track.last <= 2 * LONGEST_STEP_SECONDS:
+            track.trends = {}
+        track.last, track.started = second, started
+        for resource, value in known.items():
+            if resource not in track.trends:
+                track.trends[resource] = Trend(value, value if phases.is_starting(age, state) else None)
+            use = usage.resources.get(resource) or usage.resources.setdefault(resource, Use())
+            trend = track.trends[resource]
+            phases.file_reading(use, trend, resource, value, second=second, seconds=seconds, age=age, state=state)
+
+
+def _note_peaks(usage: ContainerUse, values: dict[str, int]) -> None:
+    """Its time was counted from another source, which may have missed this peak."""
+    for resource, value in values.items():
+        use = usage.resources.setdefault(resource, Use())
+        peaks = (use.startup.highest, use.steady.highest, use.bursts.highest, use.other_peak)
+        if all(each is None or value > each for each in peaks):
+            use.other_peak = value
+
+
+def _close_tracks(record: Record) -> None:
+    ends = {name: track.counted[-1][1] if track.counted else 0 for name, track in record.tracks.items()}
+    newest = max(ends.values(), default=0)
+    idle = sorted((name for name, end in ends.items() if newest - end > _IDLE_SECONDS), key=ends.__getitem__)
+    for name in idle:
+        record.tracks[name].trends = {}
+    for name in idle[:-_IDLE_TRACKS]:
+        for start, end in record.tracks.pop(name).counted:
+            intervals.add(record.closed, start, end)
+
+
+def _sum_up_failures(record: Record) -> None:
+    singles = sorted(
+        (each for each in record.failures.items() if not each[0].startswith(_SUM)), key=lambda each: each[1].at
+    )
+    for incident, failure in singles[:-_MAX_FAILURES]:
+        del record.failures[incident]
+        key = f"{_SUM}{failure.version} {failure.cause} {failure.container}"
+        total = record.failures.get(key) or Failure(cause=failure.cause, at=failure.at, incidents=0)
+        record.failures[key] = replace(
+            failure,
+            kills=total.kills + failure.kills,
+            incidents=total.incidents + 1,
+            limit=max(total.limit or 0, failure.limit or 0) or None,
+            is_leak=total.is_leak or failure.is_leak,
+            is_storage_limit=total.is_storage_limit or failure.is_storage_limit,
+        )
+        record.summed_until = max(failure.at, record.summed_until or failure.at)

@@ -1,0 +1,72 @@
+"""Feeds the envelopes from Prometheus: the time before Inquest ran, and nodes that it cannot sample."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from collector import clock
+from collector.envelopes.meter import MAX_HELD
+from collector.health import Health
+from collector.kube.records import PodRecord
+from collector.observations import UsageHistory
+from collector.pipeline import Pipeline
+from collector.sources.prometheus import NoHistory, Prometheus
+from collector.sources.prometheus_usage import STEP_SECONDS, steps_at_once, usage_of
+
+log = logging.getLogger(__name__)
+
+_ROUND_SECONDS, _PAUSE_SECONDS = 300, 0.5
+
+
+class UsageBackfill:
+    def __init__(self, prometheus: Prometheus, history: timedelta) -> None:
+        self._prometheus, self._history = prometheus, history
+
+    async def run(self, pipeline: Pipeline, health: Health) -> None:
+        """Each version's past once, and from then on only what the kubelets do not give."""
+        done_until: dict[str, datetime] = {}
+        problem = ""
+        while True:
+            while health.problems:  # noqa: ASYNC110
+                await asyncio.sleep(_PAUSE_SECONDS)
+            groups = {_key(pods): pods for pods in pipeline.measurer.meter.versions()}
+            done_until = {key: at for key, at in done_until.items() if key in groups}
+            try:
+                for key, pods in groups.items():
+                    now = clock.now()
+                    if key not in done_until or not all(pipeline.is_sampled(each.node, now) for each in pods):
+                        await self._fetch(pipeline, pods, done_until.get(key, now - self._history), now, is_live=True)
+                    done_until[key] = now
+                problem = ""
+            except NoHistory as error:
+                if str(error) != problem:
+                    log.warning("%s Envelopes go without its history until it answers.", problem := str(error))
+            await asyncio.sleep(_ROUND_SECONDS)
+
+    async def fetch_all(self, pipeline: Pipeline, until: datetime) -> None:
+        try:
+            for pods in list(pipeline.measurer.meter.versions()):
+                await self._fetch(pipeline, pods, until - self._history, until, is_live=False)
+        except NoHistory as error:
+            log.warning("%s Envelopes have only a part of its history, or none.", error)
+
+    async def _fetch(
+        self, pipeline: Pipeline, pods: Sequence[PodRecord], since: datetime, until: datetime, *, is_live: bool
+    ) -> None:
+        # On whole minutes, so that asking again gives the same readings.
+        first, last = (int(at.timestamp()) // STEP_SECONDS * STEP_SECONDS for at in (since, until))
+        span = steps_at_once(pods) * STEP_SECONDS
+        for start in range(first, last + 1, span):
+            readings = await usage_of(self._prometheus, pods, start, min(last, start + span - STEP_SECONDS))
+            pipeline.observe(UsageHistory(clock.now() if is_live else until, pods[0].key, readings))
+            if not is_live:
+                await pipeline.store_usage()
+                continue
+            await asyncio.sleep(_PAUSE_SECONDS)
+            while pipeline.measurer.meter.held > MAX_HELD / 2:  # noqa: ASYNC110
+                await asyncio.sleep(_PAUSE_SECONDS)
+
+
+def _key(pods: Sequence[PodRecord]) -> str:
+    return f"{pods[0].controller_uid or pods[0].key} {pods[0].labels.get('controller-revision-hash')}"

@@ -1,0 +1,83 @@
+"""The operations of the API for envelopes and stats."""
+
+from collections.abc import Sequence
+
+import msgspec
+from aiohttp import web
+
+from collector import clock
+from collector.capacity.figures import Stats
+from collector.envelopes import advice
+from collector.envelopes.record import WorkloadKey
+from collector.envelopes.template import Template
+from collector.errors import InquestError, NotFound, one_line
+from collector.store.filters import StatsQuery, storable
+from collector.store.reader import Reader
+from collector.store.replies import Advised, AdvisedEnvelopes, Envelopes
+from collector.web.operations import Operations, limit_of, text_of
+from collector.web.query import Query
+from collector.web.site import SITE
+
+STATS_FILTERS = ("since", "until", "cluster", "namespace", "workload")
+STATS_PARAMETERS: dict[str, dict[str, object]] = {
+    "compare": {"type": "boolean", "description": "Beside the period of the same length just before."},
+    "compare_since": text_of("Beside the period from this age, date or time."),
+    "compare_until": text_of("Beside the period until then. With one end alone it has the same length."),
+    "gpu_day_cost": {"type": "number", "minimum": 0, "description": "What one GPU costs for a day."},
+}
+_PAGE, _LARGEST_PAGE = 50, 200
+
+operations = Operations()
+
+
+@operations.get(
+    "/envelopes",
+    Envelopes,
+    ("cluster", "namespace", "workload"),
+    limit=limit_of(_PAGE, _LARGEST_PAGE),
+    cursor=text_of("The `next` of the page before."),
+)
+async def list_envelopes(request: web.Request, reader: Reader, query: Query) -> Envelopes:
+    """What each version of each workload was seen to use, in the order of their names."""
+    return await reader.envelopes(query.filter(), limit=query.limit(_PAGE, _LARGEST_PAGE), after=query.one("cursor"))
+
+
+@operations.get("/envelopes/{namespace}/{kind}/{name}", AdvisedEnvelopes, ("cluster",))
+async def get_envelope(request: web.Request, reader: Reader, query: Query) -> AdvisedEnvelopes:
+    """One workload's record in each cluster, with the requests and limits that its newest version calls for."""
+    if not (found := await advised(request, reader, query.filter().clusters)):
+        raise NotFound("there is no record of this workload's usage")
+    return AdvisedEnvelopes(found)
+
+
+async def advised(request: web.Request, reader: Reader, clusters: Sequence[str]) -> list[Advised]:
+    found = await reader.envelope(_key(request), clusters)
+    return [Advised(each, advice.recommend(each, each.versions[0], advice.Policy())) for each in found]
+
+
+@operations.post("/envelopes/{namespace}/{kind}/{name}/compare", Template, Envelopes, ("cluster",))
+async def compare_template(request: web.Request, reader: Reader, query: Query) -> Envelopes:
+    """The same records, with the template that is sent as their `candidate`. Nothing is stored."""
+    try:
+        candidate = msgspec.json.decode(await request.read(), type=Template)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise InquestError(f"the body is no template: {one_line(error)}") from None
+    return Envelopes(await reader.envelope(_key(request), query.filter().clusters, candidate), None)
+
+
+@operations.get("/stats", Stats, STATS_FILTERS, **STATS_PARAMETERS)
+async def get_stats(request: web.Request, reader: Reader, query: Query) -> Stats:
+    """Time Pending, GPUs and failures. The period is all that is stored by default."""
+    return await stats_for(request, reader, query)
+
+
+async def stats_for(request: web.Request, reader: Reader, query: Query) -> Stats:
+    given = {name: query.one(name) for name in STATS_PARAMETERS}
+    stats = await reader.stats(StatsQuery.parse(clock.now(), query.filter(), **given))
+    if (add_activity := request.app[SITE].add_activity) and reader.scope.namespaces is None:
+        await add_activity(stats)
+    return stats
+
+
+def _key(request: web.Request) -> WorkloadKey:
+    return WorkloadKey(*(storable(request.match_info[each]) for each in WorkloadKey._fields))
