@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import dumps, exports, queries, sheets, storm, watching
+from benchmarks import dumps, envelopes, exports, queries, sheets, storm, watching
 
 BENCHMARKS = {
     "watching": watching.main,
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "queries": queries.main,
     "exports": exports.main,
     "dumps": dumps.main,
+    "envelopes": envelopes.main,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -28,6 +28,7 @@ SINCE = "since=2026-12-01"
 FOREIGN = incident("foreigner", namespace="web", cluster="elsewhere", node="real-node")
 # What the reader of `web` and `ops` must never be told.
 SECRETS = ("trainer", "checkout", "transcoder", "replica-2", "payroll", "foreigner", OOM)
+CHECKOUT = "/api/v1/envelopes/shop/Deployment/checkout"
 OPEN_ROUTES = {"/healthz", "/readyz", "/openapi.json", "/static/{name}", "/sign-in", "/sign-out"}
 # For each other route, requests whose answers hold secrets for one who may see everything.
 REQUESTS = {
@@ -45,7 +46,15 @@ REQUESTS = {
         *(f"/api/v1/export?format={each}&{SINCE}" for each in FORMATS),
         f"/api/v1/export?id={REFUSAL}&chain=true",
     ],
-    # These two have tests of their own.
+    "/workloads": ["/workloads"],
+    "/stats": ["/stats", "/stats?compare=true"],
+    "/api/v1/stats": ["/api/v1/stats", "/api/v1/stats?namespace=shop"],
+    "/api/v1/envelopes": ["/api/v1/envelopes"],
+    "/api/v1/envelopes/{namespace}/{kind}/{name}": [CHECKOUT],
+    # These have tests of their own.
+    "/api/v1/envelopes/{namespace}/{kind}/{name}/compare": [],
+    "/api/v1/alerts": [],
+    "/metrics": [],
     "/api/v1/nodes/{name}/series": [],
     "/api/v1/stream": [],
 }
@@ -117,13 +126,33 @@ def test_no_route_is_forgotten():
 @pytest.mark.parametrize("route", sorted(routes() - OPEN_ROUTES))
 def test_every_route_needs_a_good_token_and_tells_nothing_of_other_namespaces(site, tokens, route):
     for token in (None, "not-a-token", tokens.everything[:-4] + "AAAA"):
-        assert site.get(route.format(id=OOM, name="real-node", namespace="a", kind="b"), token).status == 401
+        path, method = (
+            route.format(id=OOM, name="real-node", namespace="a", kind="b"),
+            "POST" if route.endswith("/compare") else "GET",
+        )
+        assert site.get(path, token, method=method).status == 401
     for path in REQUESTS[route]:
         assert any(each in site.get(path, tokens.everything).text for each in SECRETS), path
         for token in (tokens.web, tokens.nothing):
             reply = site.get(path, token)
             assert reply.status in (200, 404), path
             assert [each for each in SECRETS if each in reply.text] == [], path
+
+
+def test_what_is_of_all_namespaces_together_is_for_those_who_see_all(site, tokens):
+    for path in ("/metrics", "/api/v1/alerts"):
+        assert [site.get(path, token).status for token in (tokens.web, tokens.all_pods)] == [403, 200]
+    own, everyones = (site.get("/api/v1/stats", token).json for token in (tokens.shop, tokens.all_pods))
+    assert (own["gpus"], bool(everyones["gpus"])) == ([], True)
+    assert 0 < own["pending"]["all"]["pods"] < everyones["pending"]["all"]["pods"]
+
+
+def test_a_template_is_compared_only_with_records_that_one_may_see(site, tokens):
+    replies = (
+        site.get(f"{CHECKOUT}/compare", token, method="POST", body='{"containers": []}')
+        for token in (tokens.web, tokens.shop)
+    )
+    assert [len(each.json["envelopes"]) for each in replies] == [0, 1]
 
 
 def test_lists_counts_and_pages_have_just_what_one_may_get(site, tokens):

@@ -1,26 +1,14 @@
 """Real failures on the lab's real kubelet, watched by two daemons at once: one for each route to it."""
 
-import os
-
 import pytest
 
 from lab import scenarios
-from lab.cluster import Cluster
 from tests.support import cases
 from tests.support.commands import exported
-from tests.support.lab import documented_rules, running_lab, service_account_token, write_kubeconfig
+from tests.support.lab import documented_rules, service_account_token, write_kubeconfig
 
 pytestmark = pytest.mark.node
 _AFTERMATH_SECONDS = 60
-
-
-@pytest.fixture(scope="module")
-def real_node(tmp_path_factory):
-    if os.geteuid() != 0:
-        pytest.skip("the emulated node needs root, for its network namespace")
-    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
-        lab("node")
-        yield Cluster(lab.kubeconfig)
 
 
 @pytest.mark.parametrize(

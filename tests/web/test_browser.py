@@ -141,6 +141,19 @@ def test_a_downloaded_report_stands_alone(page, demo, tmp_path):
     assert asked == [report.as_uri()]
 
 
+def test_from_the_workloads_to_an_envelope_and_to_the_stats(page, demo):
+    page.goto(demo.url)
+    page.get_by_role("link", name="Workloads", exact=True).click()
+    page.get_by_role("link", name="shop/Deployment/checkout").click()
+    expect(page.locator(".gauge", has_text="memory")).to_contain_text("limit 96Mi")
+    expect(page.get_by_role("row", name="memory limit")).to_contain_text("150Mi")
+    page.get_by_role("link", name="Stats").click()
+    page.get_by_label("Cost of a GPU-day").fill("18")
+    page.get_by_role("button", name="Show").click()
+    expect(page.get_by_text("an accounting estimate, not a saving")).to_be_visible()
+    expect(page.get_by_role("row", name="stranded by cpu + memory")).to_be_visible()
+
+
 def test_the_keyboard_is_enough(page, demo):
     def tab_to(wanted):
         for _ in range(40):
@@ -207,6 +220,7 @@ def test_nothing_scrolls_sideways_on_a_phone(page, own_demo_database, tmp_path):
     with Site(add(own_demo_database, long)) as site:
         (report := tmp_path / "report.html").write_text(site.get("/api/v1/export?format=html").text)
         paths = ["/", "/nodes/real-node", f"/nodes/{long.node}", f"/workloads/{long.namespace}/Deployment/{'w' * 63}"]
+        paths += ["/stats?compare=true&gpu_day_cost=18", "/workloads", "/workloads/shop/Deployment/checkout"]
         paths += [f"/incidents/{each}" for each in (EVICTION, OOM, WAIT, REFUSAL, long.id)]
         page.set_viewport_size({"width": 390, "height": 800})
         for url in (*(site.url + path for path in paths), report.as_uri()):

@@ -1,5 +1,7 @@
 """The API against its own OpenAPI document."""
 
+import re
+
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
@@ -41,11 +43,18 @@ def test_no_request_gives_a_5xx_or_a_reply_outside_the_schema(site):
     # Made-up names match nothing, so real ones show that full replies fit too.
     ids = [each["id"] for each in site.get("/api/v1/incidents").json["incidents"]]
     for path, operation in operations.items():
-        values = [{"id": each} for each in ids] if "{id}" in path else [{"name": "real-node"} if "{" in path else {}]
+        named = (
+            {"namespace": "shop", "kind": "Deployment", "name": "checkout"}
+            if "{kind}" in path
+            else {"name": "real-node"}
+        )
+        values = [{"id": each} for each in ids] if "{id}" in path else [named if "{" in path else {}]
+        body = {"body": {"containers": []}, "media_type": "application/json"} if path.endswith("/compare") else {}
         query = {"since": "2026-12-25"} if path.endswith("coverage") else {}
         for each in values:
             assert (
-                operation.Case(path_parameters=each, query=query).call_and_validate(checks=_CHECKS).status_code == 200
+                operation.Case(path_parameters=each, query=query, **body).call_and_validate(checks=_CHECKS).status_code
+                == 200
             )
 
 
@@ -58,14 +67,14 @@ def fuzz(operation, mode):
     check()
 
 
-@pytest.mark.parametrize("value", ["a%00%ED%A0%80%25%5C*%27", "9" * 3000], ids=["characters", "long"])
+@pytest.mark.parametrize("value", ["a%00%ED%A0%80%25%5C*%27", "9" * 2000], ids=["characters", "long"])
 def test_odd_text_in_any_parameter_is_no_fault_of_the_server(odd_site, value):
     for path, item in odd_site.get("/openapi.json").json["paths"].items():
-        route = path.replace("{id}", value).replace("{name}", value)
-        names = [each["name"] for each in item["get"]["parameters"] if each["in"] == "query"]
+        route, ((method, operation),) = re.sub(r"{\w+}", value, path), item.items()
+        names = [each["name"] for each in operation["parameters"] if each["in"] == "query"]
         for query in ("", f"by=label:{value}", *(f"{name}={value}" for name in names)):
             if not path.endswith("/stream") and (query or "{" in path):
-                assert odd_site.get(f"{route}?{query}").status in (200, 400, 404), (path, query)
+                assert odd_site.get(f"{route}?{query}", method=method.upper()).status in (200, 400, 404), (path, query)
 
 
 @pytest.fixture(scope="module")

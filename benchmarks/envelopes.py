@@ -1,0 +1,72 @@
+"""What the envelopes of 10,000 workloads take after 3 days and after 30."""
+
+import asyncio
+import math
+import random
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+
+from collector import wording
+from collector.envelopes import folding, template
+from collector.envelopes.record import RUNNING, Delta, Record, Stint, WorkloadKey
+from collector.incidents.redaction import Redactor
+from collector.store import tables
+from collector.store.packing import pack
+from collector.store.schema import open_for_writing
+from tests.support.objects import EPOCH, MI
+from tests.support.usage import container, deployment
+
+WORKLOADS, PROFILES, REPLICAS, STEP = 10_000, 40, 2, 60
+DAY, START = 86_400, int(EPOCH.timestamp())
+
+
+def a_day(dice: random.Random, profile: int, day: int) -> Delta:
+    """Daily tides, noise and a checkpoint every six hours, in pods that are replaced each day."""
+    own = random.Random(profile)
+    cpu, memory = own.uniform(20, 2000), own.uniform(50, 4000) * MI
+    env = [{"name": f"SETTING_{number}", "value": f"{profile} {number}"} for number in range(12)]
+    spec = deployment(container(limits={"memory": "8Gi"}, env=env))["spec"]["template"]
+    version, delta = template.of_manifest(spec, Redactor()), Delta(WorkloadKey("", "", ""))
+    for _ in range(REPLICAS):
+        stint = Stint(f"web-6cb5bf6d87-{dice.getrandbits(20):05x}", version, EPOCH + timedelta(days=day))
+        began = START + day * DAY
+        for second in range(began, began + DAY, STEP):
+            tide = 1 + 0.4 * math.sin(second * math.tau / DAY)
+            burst = 2 if second % (DAY // 4) < 2 * STEP else 1
+            figures = (cpu * tide * dice.lognormvariate(0, 0.4), memory * burst * dice.lognormvariate(0, 0.05))
+            stint.add("main", second, began, RUNNING, *map(int, figures), (second - began) * 500)
+        delta.stints[stint.pod, 0, "kubelet"] = stint
+    return delta
+
+
+async def stored_bytes(records: list[bytes]) -> int:
+    rows = [
+        {"cluster": "prod", "namespace": f"team-{number % 100}", "kind": "Deployment", "name": f"service-{number}"}
+        | {"expires_at": EPOCH, "record": records[number % PROFILES]}
+        for number in range(WORKLOADS)
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        async with (
+            open_for_writing(f"{scratch}/usage.db") as database,
+            database.transaction(writing=True) as connection,
+        ):
+            await database.upsert(connection, tables.envelopes, rows)
+        return await asyncio.to_thread(lambda: Path(scratch, "usage.db").stat().st_size)
+
+
+def main() -> None:
+    dice, records, sizes, spent = random.Random(1), [Record() for _ in range(PROFILES)], [], 0.0
+    for day in range(30):
+        for profile, record in enumerate(records):
+            delta, began = a_day(dice, profile, day), time.process_time()
+            folding.fold(record, delta, lambda digest: f"0000:{digest[:12]}")
+            spent += time.process_time() - began
+        if day + 1 in (3, 30):
+            packed = [pack(each) for each in records]
+            sizes.append((asyncio.run(stored_bytes(packed)), sum(map(len, packed)) // PROFILES))
+    for days, (file, record_bytes) in zip((3, 30), sizes, strict=True):
+        print(f"{days} days: {wording.size(file)} in SQLite, {wording.size(record_bytes)} for each record")
+    print(f"Ratio: {sizes[1][0] / sizes[0][0]:.2f} of the files, {sizes[1][1] / sizes[0][1]:.2f} of the records")
+    print(f"Folding a reading: {spent / (30 * PROFILES * REPLICAS * DAY / STEP) * 1e6:.1f} µs")

@@ -1,0 +1,184 @@
+import json
+
+import pytest
+import yaml
+
+from collector.errors import InquestError
+from tests.envelopes.conftest import feed
+from tests.support import placing
+from tests.support.commands import inquest
+from tests.support.objects import killed, pod
+from tests.support.site import Site, output, write
+from tests.support.usage import GPU, container, deployment, replica, sampled, three_phases
+
+ENV = [{"name": "MODE", "value": "CANARY-1"}]
+NODES = [placing.node(f"node-{n}") for n in (1, 2, 3)]
+
+
+def web(cpu="200m", memory="256Mi", limits=None, *, image="web:1", env=ENV, **more):
+    asks = {name: value for name, value in (("cpu", cpu), ("memory", memory)) if value}
+    return deployment(container(requests=asks, limits=limits, image=image, env=env), **more)
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    running, hungry = (
+        replica(web()),
+        replica(web(limits={"memory": "300Mi"}, name="hungry"), containerStatuses=killed(7000)),
+    )
+    bare = pod("primary", metadata={"namespace": "db"}, spec={"containers": [container("postgres")]})
+    evidence = [each for item in (running, bare) for each in (item, *sampled(item, three_phases, range(0, 7200, 30)))]
+    evidence += [hungry, *sampled(hungry, 100, range(0, 7200, 30))]
+    return write(tmp_path_factory.mktemp("gate") / "inquest.db", lambda writer: feed(writer, *evidence))
+
+
+@pytest.fixture
+def gate(records, tmp_path):
+    def run(*manifests, flags="", nodes=NODES, source=("--database", records)):
+        (tmp_path / "manifests.yaml").write_text("---\n# Source: chart\n" + yaml.safe_dump_all(manifests))
+        (tmp_path / "nodes.json").write_text(json.dumps({"kind": "List", "items": nodes}))
+        files = ("-f", tmp_path / "manifests.yaml", "--nodes", tmp_path / "nodes.json")
+        return json.loads(output("gate", *files, *source, "-o", "json", *flags.split()))
+
+    return run
+
+
+def refusals(verdict):
+    found = [
+        (each["rule"], each["detail"])
+        for one in verdict["workloads"]
+        for each in one["checks"]
+        if each["result"] == "refused"
+    ]
+    assert verdict["passed"] == (not found)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("manifest", "flags", "expected"),
+    [
+        (web(memory="230Mi", limits={"memory": "500Mi"}), "", []),
+        (web(memory="229Mi"), "", [("request", "memory request 229Mi is below p95 200Mi + 15% = 230Mi")]),
+        (web(memory="200Mi"), "--headroom 0%", []),
+        (web(memory="250Mi"), "--headroom 0.3", [("request", "memory request 250Mi is below p95 200Mi + 30% = 260Mi")]),
+        (web(cpu=None), "", [("request_missing", "the cpu request is missing; p95 100m + 15% = 115m")]),
+        (web(cpu=None), "--resources memory", []),
+        (web(memory=None, limits={"memory": "1Gi"}), "", []),
+        (web(limits={"memory": "450Mi"}), "", [("limit", "memory limit 450Mi is too low: its start-up peak is 500Mi")]),
+        (
+            web(name="hungry", limits={"memory": "300Mi"}),
+            "",
+            [("limit", "memory limit 300Mi is not above 300Mi, the limit that OOM-killed it")],
+        ),
+        (
+            web(name="new", memory="100Mi"),
+            "--envelope db/pod/primary",
+            [("request", "memory request 100Mi is below p95 200Mi + 15% = 230Mi")],
+        ),
+    ],
+)
+def test_requests_and_limits(gate, manifest, flags, expected):
+    assert refusals(gate(manifest, flags=flags)) == expected
+
+
+def test_too_little_evidence_refuses_unless_it_is_allowed_and_even_then_a_missing_request_does(gate, tmp_path):
+    assert "2h, where 1d is asked" in refusals(gate(web(), flags="--min-window 24h"))[0][1].replace("1h59m", "2h")
+    assert [rule for rule, _ in refusals(gate(web(name="new"), flags="--min-window 0s"))] == ["evidence"]
+    assert [rule for rule, _ in refusals(gate(web(), source=("--database", tmp_path / "none.db")))] == ["evidence"]
+    assert refusals(gate(web(name="new"), flags="--allow-missing-evidence")) == []
+    assert refusals(gate(web(None, name="new"), flags="--allow-missing-evidence"))[0][0] == "request_missing"
+
+
+def test_it_says_what_has_changed_and_a_server_says_the_same(gate, records):
+    changed = web(image="web:2", env=[{"name": "MODE", "value": "CANARY-2"}])
+    verdict = gate(changed)
+    assert verdict["workloads"][0]["judged_by"]["changes"] == [
+        "main: image from web:1 to web:2",
+        "main: variable MODE changed",
+    ]
+    assert gate(web())["workloads"][0]["judged_by"]["changes"] == []
+    with Site(records) as site:
+        assert gate(changed, source=("--server", site.url)) == verdict
+        for command in ("envelope", "envelope shop/deploy/web", "envelope shop/deploy/hungry -o patch", "stats"):
+            assert (
+                output(*command.split(), "--server", site.url) == output(*command.split(), "--database", records) != ""
+            )
+
+
+def test_the_recommended_patch_passes(gate, records):
+    for name in ("web", "hungry"):
+        patch = json.loads(output("envelope", f"shop/Deployment/{name}", "-o", "patch", "--database", records))
+        manifest = web(name=name)
+        manifest["spec"]["template"]["spec"]["containers"][0] |= patch["spec"]["template"]["spec"]["containers"][0]
+        assert refusals(gate(manifest)) == []
+
+
+def test_fragments_are_named_and_a_plain_shortage_is_not_called_so(gate):
+    ((rule, detail),) = refusals(gate(web("8")))
+    assert (rule, "fragments" in detail, "cpu needs 8 more, and 3 nodes have 4 + 4 + 4 = 12 free" in detail) == (
+        "fragments",
+        True,
+        True,
+    )
+    ((rule, detail),) = refusals(gate(web("3", replicas=5)))
+    assert (rule, "fragment" in detail, "2 x 3 = 6 more" in detail) == ("fit", False, True)
+    assert refusals(gate(web("8"), flags="--node-shape cpu=16,memory=8Gi")) == []
+
+
+def test_the_pods_that_a_rollout_replaces_give_back_their_room_and_quota(gate):
+    old = [replica(web("3"), n, node=f"node-{n}") for n in (1, 2, 3)]
+    quota = placing.other("ResourceQuota", "all", "shop", spec={"hard": {"cpu": "11"}}, status={"used": {"cpu": "9"}})
+    assert refusals(gate(web("3500m", replicas=3), nodes=[*NODES, *old, quota])) == []
+    assert refusals(gate(web("4", replicas=3), nodes=[*NODES, *old, quota]))[0][0] == "admission"
+    assert refusals(gate(web("3500m", name="hungry"), nodes=[*NODES, *old]))[0][0] == "fit"
+
+
+def test_daemonsets_take_their_room_first_wherever_they_are_written(gate):
+    agent, flags = web("1", name="agent", kind="DaemonSet"), "--allow-missing-evidence"
+    assert refusals(gate(web("3500m"), agent, flags=flags))[0][0] == "fragments"
+    assert refusals(gate(web("3500m"), nodes=[*NODES, agent]))[0][0] == "fragments"
+
+
+def test_an_autoscalers_least_count_is_intended_and_helms_tests_are_not_judged(gate):
+    scaler = placing.other(
+        "HorizontalPodAutoscaler",
+        "web",
+        "shop",
+        spec={"minReplicas": 4, "scaleTargetRef": {"kind": "Deployment", "name": "web"}},
+    )
+    test = pod("check", metadata={"annotations": {"helm.sh/hook": "test"}})
+    (verdict,) = gate(web("3"), scaler, test)["workloads"]
+    assert (verdict["replicas"], verdict["passed"]) == (4, False)
+
+
+@pytest.mark.parametrize(
+    ("requests", "limits", "said"),
+    [
+        ({}, {GPU: 1}, None),
+        ({GPU: "0.5"}, {GPU: "0.5"}, "is a fraction"),
+        ({}, {GPU: "500m"}, "is a fraction"),
+        ({GPU: 1}, {GPU: 2}, "must equal its limit, which is 2"),
+        ({GPU: 1}, {}, "which is not set"),
+        ({}, {"nvidia.com/gpus": 1}, f"no node advertises nvidia.com/gpus; they have {GPU}"),
+    ],
+)
+def test_the_contract_for_gpus(gate, requests, limits, said):
+    manifest = deployment(container(requests=requests, limits=limits))
+    found = refusals(gate(manifest, flags="--resources none", nodes=[placing.node("gpu", gpu=4)]))
+    assert [(rule, said in detail) for rule, detail in found] == ([("gpu", True)] if said else [])
+
+
+def test_the_command_prints_the_arithmetic_and_exits_1(records, tmp_path):
+    (tmp_path / "nodes.json").write_text(json.dumps({"kind": "List", "items": NODES}))
+    flags = ("gate", "-f", "-", "--nodes", tmp_path / "nodes.json", "--database", records)
+    shown = inquest(*flags, stdin=json.dumps(web(memory="100Mi")).encode(), expect=1).stdout
+    assert "REFUSED  main: memory request 100Mi is below p95 200Mi + 15% = 230Mi" in shown
+    assert inquest(*flags, stdin=json.dumps(web()).encode()).stdout.endswith("Passed: 1 of 1.\n")
+
+
+@pytest.mark.parametrize(
+    "flag", ["--percentile 0", "--headroom lots", "--min-window soon", "--resources gpu", "--envelope web"]
+)
+def test_a_wrong_flag_is_named(gate, flag):
+    with pytest.raises(InquestError, match=flag.split()[1]):
+        gate(web(), flags=flag)

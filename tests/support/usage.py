@@ -1,0 +1,65 @@
+"""Workloads, and recordings of what they used."""
+
+import copy
+import json
+
+from collector.observations import Sampled
+from tests.support import placing
+from tests.support.objects import MI, at, stamp
+
+GPU = placing.GPU
+
+
+def container(name="main", requests=None, limits=None, image="web:1", **more):
+    return {"name": name, "image": image, "resources": {"requests": requests or {}, "limits": limits or {}}, **more}
+
+
+def deployment(*containers, name="web", kind="Deployment", namespace="shop", pod_spec=None, **spec):
+    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": list(containers), **(pod_spec or {})}}
+    metadata = {"namespace": namespace, "name": name}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": {"template": template, **spec}}
+
+
+def replica(workload, number=0, *, version="aaa", created=0, node="node-1", **status):
+    owner, template = f"{workload['metadata']['name']}-{version}", copy.deepcopy(workload["spec"]["template"])
+    metadata = {
+        "namespace": workload["metadata"]["namespace"],
+        "name": f"{owner}-{number:05}",
+        "uid": f"uid-{owner}-{number}",
+        "creationTimestamp": stamp(created),
+        "labels": {**template["metadata"]["labels"], "pod-template-hash": version},
+        "ownerReferences": [{"kind": "ReplicaSet", "name": owner, "uid": f"uid-{owner}", "controller": True}],
+    }
+    spec = template["spec"] | ({"nodeName": node} if node else {})
+    return {
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"phase": "Running" if node else "Pending", **status},
+    }
+
+
+def summary(item, when, memory, cpu=100, started=0):
+    """Memory is in Mi and CPU in millicores, for each of the pod's containers."""
+    used = {
+        "startTime": stamp(started),
+        "cpu": {"time": stamp(when), "usageNanoCores": cpu * 10**6},
+        "memory": {"time": stamp(when), "workingSetBytes": int(memory * MI)},
+        "rootfs": {"usedBytes": MI},
+    }
+    containers = [{"name": each["name"], **used} for each in item["spec"]["containers"]]
+    return {"node": {}, "pods": [{"podRef": item["metadata"], "containers": containers}]}
+
+
+def sampled(item, memory, times, **more):
+    """`memory` and `cpu` may be functions of the second."""
+
+    def one(when):
+        figures = {name: each(when) if callable(each) else each for name, each in {"memory": memory, **more}.items()}
+        return Sampled.from_reply("node-1", json.dumps(summary(item, when, **figures)).encode(), at(when))
+
+    return [one(when) for when in times]
+
+
+def three_phases(when):
+    return 500 if when < 60 else 400 if 3000 <= when < 3090 else 200
