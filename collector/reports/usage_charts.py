@@ -49,7 +49,7 @@ def gauges(container: ContainerEnvelope) -> Iterator[Gauge]:
             "exceptional peak": usage.exceptional_peak,
         }
         is_trifling = (
-            resource == "ephemeral-storage" and not (usage.request or usage.limit) and (usage.peak or 0) < 2**20
+            resource == "ephemeral-storage" and not (usage.request or usage.limit) and (usage.peak or 0) < 64 * 2**20
         )
         if usage.peak is None or is_trifling:
             continue
