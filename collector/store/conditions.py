@@ -60,14 +60,15 @@ class Search:
         recent = select(*columns).where(*conditions, *self.overlaps(incidents.first_seen, incidents.lasted_until))
         if since is None:
             return [recent]
-        # As a column of their own, the conditions cannot draw the planner to another index.
+        # Inside a function, the conditions cannot draw the planner to another index.
+        matches = func.coalesce(and_(*conditions, incidents.first_seen < since - LONG), false())
         lasting = (
-            select(*columns, and_(*conditions, incidents.first_seen < since - LONG).label("matches"))
-            .where(incidents.long_until >= since, incidents.minute <= int((since - LONG).timestamp() // 60))
+            select(*columns)
+            .where(incidents.long_until >= since, incidents.minute <= int((since - LONG).timestamp() // 60), matches)
             .cte()
             .prefix_with("MATERIALIZED")
         )
-        return [recent.where(incidents.first_seen >= since - LONG), select(*lasting.c[:-1]).where(lasting.c.matches)]
+        return [recent.where(incidents.first_seen >= since - LONG), select(lasting)]
 
     def _conditions(self, table: Table) -> Iterator[Condition]:
         wanted, scope, columns = self.wanted, self.scope, table.c
