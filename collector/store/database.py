@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from collector.errors import one_line
 from collector.store.records import StoreError
+from collector.store.traffic import Traffic
 
 _FAILURES = (SQLAlchemyError, OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _BUSY_TIMEOUT_MS = 10_000
@@ -22,9 +23,10 @@ _MIGRATION_LOCK = 0x1C0E57
 
 
 class Database:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, traffic: Traffic | None = None) -> None:
         """`location` is a path, or a sqlite:// or postgresql:// URL."""
         url, self._location = _url(location), location
+        self.traffic = traffic or Traffic()
         self.path = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         if self.path:
             self.name = str(self.path)
@@ -45,8 +47,10 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, *, writing: bool = False) -> AsyncIterator[AsyncConnection]:
-        async with self._connection(begin="BEGIN IMMEDIATE" if writing else "BEGIN") as connection, connection.begin():
-            yield connection
+        begin = "BEGIN IMMEDIATE" if writing else "BEGIN"
+        with self.traffic.passing():
+            async with self._connection(begin=begin) as connection, connection.begin():
+                yield connection
 
     async def upsert(
         self, connection: AsyncConnection, table: Table, rows: Sequence[dict[str, Any]], *, adding: str | None = None
@@ -68,7 +72,7 @@ class Database:
 
     def twin(self) -> "aclosing[Database]":
         """The same database, through connections of its own."""
-        return aclosing(Database(self._location))
+        return aclosing(Database(self._location, self.traffic))
 
     def create_file(self) -> None:
         """Evidence is for its owner's eyes, and SQLite gives its journals the mode of the file."""

@@ -98,6 +98,7 @@ class Reader:
         while places := await self._places(wanted, 50 * _EXPORT_PAGE, after):
             for start in range(0, len(places), _EXPORT_PAGE):
                 for bundle in await self._load([each.id for each in places[start : start + _EXPORT_PAGE]], Bundle):
+                    await self._database.traffic.give_way()
                     yield bundle
             after = Position(*places[-1])
 
