@@ -19,7 +19,7 @@ from benchmarks.filling import fill
 from benchmarks.stores import Site, postgres, site
 from collector.incidents.bundle import Bundle, incident_id
 from collector.store import tables
-from collector.store.filters import Position
+from collector.store.filters import Position, parse_duration
 from collector.store.schema import open_for_reading, open_for_writing
 from collector.store.writer import Writer
 
@@ -27,7 +27,7 @@ SIZES, TARGET = (10_000, 1_000_000), 2
 PAGE, COMMIT = 25, 25
 _OWN_BUNDLE_EVERY = 100
 # What takes seconds is repeated less often.
-_MOST_ROUNDS, _FEWEST_ROUNDS, _SECONDS_EACH = 41, 3, 4
+_MOST_ROUNDS, _FEWEST_ROUNDS, _SECONDS_EACH = 41, 3, 6
 
 _FULL_PAGES = {
     "no filter": "",
@@ -83,7 +83,11 @@ def _requests(end: datetime) -> Iterator[tuple[str, str, int | None]]:
     yield from ((f"Page, {name}", pages + query, PAGE) for name, query in _FULL_PAGES.items())
     yield "Page, a cursor 27 days deep", f"{pages}cursor={Position(end - timedelta(days=27), '0')}", PAGE
     yield from ((f"Empty page, {name}", pages + query, 0) for name, query in _EMPTY_PAGES.items())
-    yield from ((f"Overview, {query or 'no filter'}", f"/?{query}", None) for query in _OVERVIEWS)
+    for query in _OVERVIEWS:
+        # Counted back from the last incident, since filling takes long enough to leave the last hour part empty.
+        rest, _, age = query.partition("since=")
+        since = f"since={end - span:%Y-%m-%dT%H:%M:%SZ}" if (span := parse_duration(age)) else ""
+        yield f"Overview, {query or 'no filter'}", f"/?{rest}{since}", None
 
 
 def _check_length(sites: Sequence[Site], path: str, length: int | None) -> None:
