@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from collector.errors import one_line
 from collector.store.records import StoreError
+from collector.store.traffic import Traffic
 
 _FAILURES = (SQLAlchemyError, OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _BUSY_TIMEOUT_MS = 10_000
@@ -23,10 +24,11 @@ _MIGRATION_LOCK = 0x1C0E57
 
 
 class Database:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, traffic: Traffic | None = None) -> None:
         """`location` is a path, or a sqlite:// or postgresql:// URL."""
         url, self._location = _url(location), location
         self._writing = asyncio.Lock()
+        self.traffic = traffic or Traffic()
         self.path = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         if self.path:
             self.name = str(self.path)
@@ -50,8 +52,9 @@ class Database:
         # SQLite has one writer at a time, and would have the others sleep and try again.
         turn = self._writing if writing and self.path else nullcontext()
         begin = "BEGIN IMMEDIATE" if writing else "BEGIN"
-        async with turn, self._connection(begin=begin) as connection, connection.begin():
-            yield connection
+        with self.traffic.passing():
+            async with turn, self._connection(begin=begin) as connection, connection.begin():
+                yield connection
 
     async def upsert(
         self,
@@ -84,7 +87,7 @@ class Database:
 
     def twin(self) -> "aclosing[Database]":
         """The same database, through connections of its own."""
-        return aclosing(Database(self._location))
+        return aclosing(Database(self._location, self.traffic))
 
     def create_file(self) -> None:
         """Evidence is for its owner's eyes, and SQLite gives its journals the mode of the file."""
