@@ -43,7 +43,7 @@ def join(desk: Desk, alert: Alert) -> bool:
     ]
     for group in groups:
         group.singles = [at for at in group.singles if now - at < _WINDOW]
-    raging = (each for each in groups if each.incidents and not each.ended_at)
+    raging = (each for each in groups if _is_raging(desk, each))
     crowded = (each for each in groups if len(each.singles) >= _singles_allowed(desk.manner, each, incident))
     if (chosen := next(raging, None) or next(crowded, None)) is None:
         for group in groups:
@@ -53,24 +53,28 @@ def join(desk: Desk, alert: Alert) -> bool:
         chosen.since = chosen.ended_at = chosen.fires_until = None
         chosen.incidents, chosen.called_off, chosen.latest, chosen.severity = 0, 0, [], "info"
     alert.group, chosen.incidents, chosen.open = chosen.key, chosen.incidents + 1, chosen.open + 1
+    chosen.joined_at = now
     _note(desk, chosen, alert)
     return True
 
 
-def update(desk: Desk, alert: Alert) -> None:
-    if desk.manner.groups == "always" and alert.group not in keys_of(desk.manner, alert.incident, alert.rule):
+def update(desk: Desk, alert: Alert, *, is_news: bool) -> None:
+    if _has_moved(desk, alert):
         leave(desk, alert, called_off=True)
         join(desk, alert)
     elif group := desk.groups.get(alert.group or ""):
-        _note(desk, group, alert)
+        if is_news:
+            _note(desk, group, alert)
+        else:
+            _reword(group, alert)
 
 
 def leave(desk: Desk, alert: Alert, *, called_off: bool = False) -> None:
     if group := desk.groups.get(alert.group or ""):
         group.open -= 1
         group.called_off += called_off or alert.is_called_off
-        if group.incident.id == alert.key and group.incident.cause is alert.incident.cause:
-            group.incident = alert.incident
+        if group.incident.cause is alert.incident.cause and not _has_moved(desk, alert):
+            _reword(group, alert)
 
 
 def advance(desk: Desk) -> None:
@@ -84,6 +88,18 @@ def advance(desk: Desk) -> None:
 
 def _key(*parts: str) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def _has_moved(desk: Desk, alert: Alert) -> bool:
+    """Whether a revision has changed what Alertmanager takes for its identity."""
+    return desk.manner.groups == "always" and alert.group not in keys_of(desk.manner, alert.incident, alert.rule)
+
+
+def _is_raging(desk: Desk, group: Group) -> bool:
+    if not group.incidents or group.ended_at:
+        return False
+    # One container that is killed for days must not muffle all else that befalls its node.
+    return group.kind != "node" or desk.now - (group.joined_at or desk.now) < _WINDOW
 
 
 def _singles_allowed(manner: Manner, group: Group, incident: Headline) -> int:
@@ -104,6 +120,13 @@ def _note(desk: Desk, group: Group, alert: Alert) -> None:
         group.fires_until = desk.now + max(desk.manner.min_firing, _WINDOW)
     elif not alert.rule.after:
         group.fires_until = desk.now + desk.manner.min_firing
+
+
+def _reword(group: Group, alert: Alert) -> None:
+    """More evidence is no news, but what is sent next should have it."""
+    if group.incident.id == alert.key:
+        group.incident = alert.incident
+    group.latest = [Member(each.id, alert.incident.summary) if each.id == alert.key else each for each in group.latest]
 
 
 def _is_a_storm(desk: Desk, group: Group) -> bool:

@@ -12,9 +12,10 @@ from collector.incidents.bundle import Headline
 def hear(desk: Desk, incident: Headline, rule: Rule | None, *, news_since: datetime | None) -> None:
     """Of a revision. `news_since` is None where it tells of no failure that is new."""
     if alert := desk.alerts.get(incident.id):
+        if rule and alert.since is None:
+            # Its labels may be learnt after its first event, and with them its route.
+            alert.ripe_at += rule.after - alert.rule.after
         alert.incident, alert.is_routed, alert.rule = incident, rule is not None, rule or alert.rule
-        if rule and alert.since is None and not rule.after:
-            alert.ripe_at = desk.now
     elif rule and news_since:
         # A node's clock may be ahead.
         ripe_at = min(news_since, desk.now) + rule.after
@@ -60,10 +61,10 @@ def _update(desk: Desk, alert: Alert) -> None:
     is_corrected = alert.cause is not None and (
         incident.category is not alert.cause.category or (incident.cause is not alert.cause and not has_repeated)
     )
-    if not (has_repeated or is_corrected):
-        return
     if alert.group:
-        grouping.update(desk, alert)
+        grouping.update(desk, alert, is_news=has_repeated or is_corrected)
+    elif not (has_repeated or is_corrected):
+        return
     elif is_corrected:
         _post(desk, alert, Kind.REVISED)
     elif alert.is_over:

@@ -61,10 +61,10 @@ class Router:
         """For each sink that is to hear of it. The first route that matches decides, unless it says to continue."""
         usual, rules = _usual_severity(incident), dict[str, Rule]()
         for route in self._routes:
-            # A route for a team's namespace should not bring it every drain.
-            if not route.matches(incident) or not (usual or route.names_a_verdict):
-                continue
             given = route.settings
+            # A route for a team's namespace should not bring it every drain, but one to nobody silences all.
+            if not route.matches(incident) or not (usual or route.names_a_verdict or given.sinks == ()):
+                continue
             after = duration(given.after) if given.after else BRIEF_WAIT * (incident.cause in WAITS)
             rule = Rule(given.severity or usual or "info", after, duration(given.repeat or self._repeat))
             rules = dict.fromkeys(self._default_sinks if given.sinks is None else given.sinks, rule) | rules

@@ -64,6 +64,7 @@ class Group(Told, kw_only=True, tag=True):
     open: int = 0
     called_off: int = 0
     latest: list[Member] = []
+    joined_at: datetime | None = None  # Of its latest member.
     news_at: datetime | None = None  # Of the first change that is not yet told.
     ended_at: datetime | None = None
 
