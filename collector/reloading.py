@@ -31,8 +31,9 @@ class Reloader:
             self._asked.clear()
             try:
                 config, setup = await asyncio.to_thread(self._load)
-            except InquestError as error:
-                log.error("the configuration is refused, and the old one stays: %s", error)
+            except Exception as error:  # No file is worth the daemon. A library's text may hold a secret.
+                why = error if isinstance(error, InquestError) else f"a fault in Inquest ({type(error).__name__})"
+                log.error("the configuration is refused, and the old one stays: %s", why)
                 self.is_valid = False
                 continue
             apply(setup)

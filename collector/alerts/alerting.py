@@ -47,8 +47,7 @@ class Alerting:
 
     def committed(self, batch: Batch) -> None:
         self._horizon.note(batch.cursors)
-        if batch.outcomes:
-            self._rouse()
+        self._rouse()
 
     def replace(self, setup: Setup) -> None:
         self._planner.setup = setup
@@ -80,5 +79,8 @@ class Alerting:
             await asyncio.sleep(_TICK_SECONDS)
 
     def _rouse(self) -> None:
+        # Each lane that wakes makes a query, and most commits have no message.
+        addressed = self._planner.take_addressed()
         for lane in self._lanes:
-            lane.rouse()
+            if lane.sink.name in addressed:
+                lane.rouse()

@@ -35,7 +35,7 @@ class Courier:
                     body = await response.content.read(_REPLY_BYTES)
                 return sink.judge(Reply(response.status, body, _retry_after(response.headers.get("Retry-After", ""))))
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return RetryLater(_describe(error), answered=False)
+            return RetryLater(_describe(error), halts=True)
 
 
 @asynccontextmanager

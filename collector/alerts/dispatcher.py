@@ -75,15 +75,19 @@ class Lane:
 
         try:
             await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
+            await self._settle(done)
         except asyncio.CancelledError:
             # So that a stop or a reload does not send again what has arrived.
             with suppress(StoreError, TimeoutError):
                 await asyncio.wait_for(self._outbox.settle(self.sink.name, done.delivered, done.setbacks), 2)
             raise
+        return done
+
+    async def _settle(self, done: _Round) -> None:
         while True:
             with suppress(StoreError):
                 await self._outbox.settle(self.sink.name, done.delivered, done.setbacks)
-                return done
+                return
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _send(self, courier: Courier, batch: list[Letter]) -> Outcome:
@@ -118,7 +122,7 @@ class Lane:
         self._is_failing = True
         if outcome.wait is not None:
             done.is_halted, done.pause = True, max(done.pause, outcome.wait.total_seconds())
-        done.is_halted |= isinstance(outcome, RetryLater) and not outcome.answered
+        done.is_halted |= isinstance(outcome, RetryLater) and outcome.halts
         for letter in batch:
             is_dead = isinstance(outcome, Refused) or now - letter.created_at > self._give_up_after
             wait = timedelta(seconds=min(2 ** min(letter.attempts + 1, 10), _LONGEST_WAIT) * random.uniform(0.5, 1))

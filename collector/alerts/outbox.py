@@ -1,10 +1,12 @@
 """The outbox, as its dispatcher and its operator use it. A row is there from its commit until it is delivered."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import bindparam, exists, select
+import msgspec
+from sqlalchemy import Update, bindparam, exists, select
 
 from collector.alerts.messages import Message
 from collector.store import tables
@@ -12,7 +14,9 @@ from collector.store.conditions import Condition
 from collector.store.database import Database
 from collector.store.packing import unpack
 
-_outbox = tables.outbox.c
+_outbox, _other = tables.outbox.c, tables.outbox.alias()
+# As after a rollback, from a release that knows a cause more.
+UNREADABLE = (msgspec.DecodeError, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -37,15 +41,24 @@ class Outbox:
 
     async def due(self, sink: str, now: datetime, limit: int) -> list[Letter]:
         """Of each key only the oldest, so that none overtakes another."""
-        earlier = tables.outbox.alias()
         waits = exists().where(
-            *(earlier.c[name] == _outbox[name] for name in ("cluster", "sink", "key", "state")),
-            earlier.c.number < _outbox.number,
+            *(_other.c[name] == _outbox[name] for name in ("cluster", "sink", "key", "state")),
+            _other.c.number < _outbox.number,
         )
         query = select(tables.outbox).where(*self._of([sink], "pending"), _outbox.due_at <= now, ~waits)
         async with self._database.transaction() as connection:
             rows = await connection.execute(query.order_by(_outbox.due_at, _outbox.number).limit(limit))
-        return [Letter(row.number, unpack(row.message, Message), row.attempts, row.created_at) for row in rows]
+        letters, unreadable = [], []
+        for row in rows:
+            try:
+                letters.append(Letter(row.number, unpack(row.message, Message), row.attempts, row.created_at))
+            except UNREADABLE:
+                unreadable.append(row.number)
+        if unreadable:
+            buried = tables.outbox.update().where(_outbox.number.in_(unreadable))
+            async with self._database.transaction(writing=True) as connection:
+                await connection.execute(buried.values(state="dead", error="this release of Inquest cannot read it"))
+        return letters
 
     async def settle(self, sink: str, delivered: Sequence[Letter], setbacks: Sequence[Setback]) -> None:
         # A refresh is of no use later, since the next one follows.
@@ -63,12 +76,10 @@ class Outbox:
         async with self._database.transaction(writing=True) as connection:
             if updates:
                 await connection.execute(tables.outbox.update().where(_outbox.number == bindparam("which")), updates)
+            if delivered:
+                await connection.execute(self._overtake(sink, delivered))
             if gone := [each.number for each in (*delivered, *dropped)]:
                 await connection.execute(tables.outbox.delete().where(_outbox.number.in_(gone)))
-            if keys := [each.message.key for each in delivered]:
-                # Sent after its resolution, a trigger would page for good.
-                overtaken = tables.outbox.update().where(*self._of([sink], "dead"), _outbox.key.in_(keys))
-                await connection.execute(overtaken.values(state="overtaken"))
 
     async def hasten(self, sinks: Sequence[str] = ()) -> None:
         """Ends the waits of all that is undelivered."""
@@ -85,6 +96,16 @@ class Outbox:
     async def discard(self, sinks: Sequence[str], *states: str) -> int:
         async with self._database.transaction(writing=True) as connection:
             return (await connection.execute(tables.outbox.delete().where(*self._of(sinks, *states)))).rowcount
+
+    def _overtake(self, sink: str, delivered: Sequence[Letter]) -> Update:
+        """Sent after its resolution, a trigger would page for good. It is pending if it was requeued meanwhile."""
+        is_behind = exists().where(
+            _other.c.number.in_([each.number for each in delivered]),
+            _other.c.key == _outbox.key,
+            _other.c.number > _outbox.number,
+        )
+        of_keys = (*self._of([sink], "dead", "pending"), _outbox.key.in_([each.message.key for each in delivered]))
+        return tables.outbox.update().where(*of_keys, is_behind).values(state="overtaken")
 
     def _of(self, sinks: Sequence[str], *states: str) -> list[Condition]:
         choices = ((_outbox.cluster, self._clusters), (_outbox.sink, sinks), (_outbox.state, states))

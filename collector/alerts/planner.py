@@ -1,5 +1,6 @@
 """Plans inside the store's transactions: in an incident's own, and in one of its own when something falls due."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -12,6 +13,7 @@ from collector import clock
 from collector.alerts import grouping, planning
 from collector.alerts.messages import Kind
 from collector.alerts.news import Horizon
+from collector.alerts.outbox import UNREADABLE
 from collector.alerts.setup import Setup
 from collector.alerts.state import Alert, Desk, Group
 from collector.store import tables
@@ -20,6 +22,8 @@ from collector.store.database import Database
 from collector.store.indexing import take_turn
 from collector.store.packing import pack, unpack
 from collector.store.records import Revision
+
+log = logging.getLogger(__name__)
 
 _DUE_AT_ONCE = 200
 _states, _outbox = tables.alert_states.c, tables.outbox.c
@@ -31,6 +35,7 @@ class Planner:
     def __init__(self, database: Database, cluster: str, setup: Setup, horizon: Horizon) -> None:
         self._database, self._cluster, self._horizon = database, cluster, horizon
         self.setup = setup
+        self._addressed: set[str] = set()
 
     async def record(self, connection: AsyncConnection, revisions: Sequence[Revision]) -> None:
         setup, now = self.setup, clock.now()
@@ -64,6 +69,11 @@ class Planner:
             await self._advance(connection, desks, stored)
         return True
 
+    def take_addressed(self) -> set[str]:
+        """The sinks that were given a message since the last call."""
+        addressed, self._addressed = self._addressed, set()
+        return addressed
+
     async def forget_other_sinks(self) -> None:
         """One that came back would not know what had resolved meanwhile, and would keep it firing."""
         others = (_states.cluster == self._cluster, _states.sink.not_in(self.setup.sinks))
@@ -76,7 +86,7 @@ class Planner:
         return desk
 
     async def _advance(self, connection: AsyncConnection, desks: dict[str, Desk], stored: dict[str, Stored]) -> None:
-        desks = {name: desk for name, desk in desks.items() if desk.alerts or desk.groups}
+        desks = {name: desk for name, desk in desks.items() if desk.alerts or stored[name]}
         wanted = {name: set(_group_keys(desk)) - set(desk.groups) for name, desk in desks.items()}
         groups = await self._load(connection, desks, {key for keys in wanted.values() for key in keys})
         for name, desk in desks.items():
@@ -122,6 +132,7 @@ class Planner:
             )
         if messages:
             await connection.execute(tables.outbox.insert(), messages)
+            self._addressed |= {name for name, desk in desks.items() if desk.messages}
 
     def _of(self, table: Table, sinks: Collection[str], keys: Collection[str]) -> tuple[Condition, ...]:
         return table.c.cluster == self._cluster, table.c.sink.in_(list(sinks)), table.c.key.in_(list(keys))
@@ -136,7 +147,11 @@ def _by_sink(rows: Iterable[Sequence[Any]]) -> dict[str, Stored]:
 
 def _lay_out(desk: Desk, stored: Iterable[bytes]) -> None:
     for data in stored:
-        state = unpack(data, _STATE)
+        try:
+            state = unpack(data, _STATE)
+        except UNREADABLE:  # What is not on the desk is deleted.
+            log.warning("an alert's state cannot be read by this release, so its resolution will not be sent")
+            continue
         (desk.alerts if isinstance(state, Alert) else desk.groups)[state.key] = state
 
 

@@ -1,14 +1,25 @@
 import pytest
 from sqlalchemy import func, select
 
-from collector.incidents.bundle import Episode
+from collector.incidents.bundle import Episode, Workload
 from collector.incidents.causes import Cause
 from collector.store import tables
+from collector.store.packing import pack
 from collector.store.records import StoreError
 from collector.store.writer import Writer
 from tests.alerts.conftest import WATCHING, batch_of, sink
 from tests.support.incidents import incident, revised
 from tests.support.objects import at
+
+on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+
+
+@pytest.fixture
+def database(request, tmp_path):
+    """What is planned does not depend on the database, so only the tests that use every statement take both."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        return str(tmp_path / "inquest.db")
+    return request.getfixturevalue("postgres").new_database()
 
 
 def failing(name, began=0, **fields):
@@ -107,6 +118,7 @@ async def test_imported_history_alerts_nobody_even_when_the_daemon_ends_it(bench
     assert await bench.start(sink("webhook")).commit(revised(imported, resolved_at=at(0))) == []
 
 
+@on_both_databases
 async def test_a_commit_that_is_made_twice_or_fails_tells_nothing_more(bench):
     bench.start(sink("webhook"))
     assert await bench.commit(failing("api")) + await bench.commit(failing("api")) == ["opened api"]
@@ -164,6 +176,7 @@ async def test_a_page_fires_for_its_least_time_after_it_is_delivered(bench):
     assert await bench.until(3330) == ["resolved job"]
 
 
+@on_both_databases
 async def test_alertmanager_has_one_alert_for_a_workload_and_cause_kept_firing_and_then_resolved(bench):
     bench.start(sink("alertmanager", urls=["http://127.0.0.1:9", "http://127.0.0.1:10"]))
     kills = [failing(f"web-{n}", workload="web") for n in range(3)]
@@ -215,3 +228,52 @@ async def test_routes(bench):
         ("team", "gold", "error"),
         ("all", "probe", "info"),
     }
+
+
+async def test_a_route_to_nobody_also_silences_what_only_a_later_route_names(bench):
+    routes = [{"match": {"namespace": "dev"}, "sinks": []}, {"match": {"cause": "probe_kill"}}]
+    bench.start(sink("webhook"), routes=routes)
+    kills = (failing(namespace, cause="probe_kill", namespace=namespace) for namespace in ("dev", "prod"))
+    assert await bench.commit(*kills) == ["opened prod"]
+
+
+async def test_a_wait_takes_the_patience_of_the_route_that_its_labels_later_give_it(bench):
+    bench.start(sink("webhook"), routes=[{"match": {"labels": {"team": "ml"}}, "after": "20m"}])
+    await bench.commit(wait := failing("train", cause="unschedulable"))
+    assert await bench.commit(revised(wait, labels={"team": "ml"})) + await bench.until(1199) == []
+    assert await bench.until(1200) == ["opened train"]
+
+
+async def test_an_owner_that_is_learnt_late_moves_the_incident_and_ends_no_other_alert(bench):
+    bench.start(sink("alertmanager"))
+    await bench.commit(failing("known", workload="web"), late := failing("late", workload="guessed"))
+    await bench.commit(late := revised(late, workload=Workload("Deployment", "web")))
+    await bench.commit(revised(late, resolved_at=at(0)))
+    await bench.until(600, 60)
+    ended = {message.incident.workload.name for _, message in bench.messages if message.kind.is_over}
+    assert (ended, bench.messages[-1][1].digest.incidents) == ({"guessed"}, 2)
+
+
+async def test_what_is_sent_again_has_the_latest_evidence(bench):
+    bench.start(sink("alertmanager"))
+    await bench.commit(kill := failing("web"))
+    assert await bench.commit(revised(kill, summary="It leaks.")) == []
+    await bench.until(60)
+    _, message = bench.messages[-1]
+    assert (message.incident.summary, message.digest.latest[0].summary) == ("It leaks.", "It leaks.")
+
+
+async def test_a_storm_that_stays_open_does_not_muffle_a_later_failure_on_its_node(bench):
+    bench.start(sink("pagerduty"))
+    await bench.commit(*(failing(f"p{n}", workload=f"w{n}x", cause="node_memory") for n in range(3)))
+    assert await bench.until(86_400) == ["opened 2 of a node"]
+    assert await bench.commit(failing("db", 86_400, workload="db")) == ["opened db"]
+
+
+async def test_a_state_that_this_release_cannot_read_is_dropped_and_stops_nothing(bench):
+    bench.start(sink("alertmanager"))
+    await bench.commit(kill := failing("web"))
+    async with bench.store.transaction(writing=True) as connection:
+        await connection.execute(tables.alert_states.update().values(state=pack({"type": "Later"})))
+    assert await bench.until(60) + await bench.commit(revised(kill, resolved_at=at(60))) == []
+    assert await states(bench) == 0

@@ -23,7 +23,7 @@ from collector.alerts import dispatcher
 from collector.alerts.alerting import Alerting
 from collector.alerts.courier import courier_for
 from collector.alerts.messages import Digest, Member
-from collector.alerts.outbox import Outbox
+from collector.alerts.outbox import Outbox, Setback
 from collector.alerts.sample import sample
 from collector.alerts.sinks import SINKS
 from collector.alerts.sinks.base import Delivered, Refused, RetryLater
@@ -103,7 +103,7 @@ async def test_no_redirect_is_followed(kind):
 @every_sink
 async def test_silence_and_a_closed_port_are_retried(kind):
     with receiving(lambda body: time.sleep(2) or 200) as slow:
-        assert await send(sink(kind, slow.url, timeout_seconds=0.1)) == RetryLater("no answer in time", answered=False)
+        assert await send(sink(kind, slow.url, timeout_seconds=0.1)) == RetryLater("no answer in time", halts=True)
     assert (await send(sink(kind, f"http://127.0.0.1:{free_port()}"))).why == "connection refused"
 
 
@@ -155,7 +155,14 @@ async def test_no_url_or_key_is_in_a_log_an_error_or_a_row(kind, tmp_path, caplo
 
 @every_sink
 def test_a_wrong_setting_is_named_by_its_path_and_not_by_its_value(kind):
-    for url in ("ftp://hunter2", "hunter2", "http://hunter2:port", "env:UNSET", "file:/no/such"):
+    for url in (
+        "ftp://hunter2",
+        "hunter2",
+        "http://hunter2:port",
+        "env:UNSET",
+        "file:/no/such",
+        "file:~no-such-user/url",
+    ):
         with pytest.raises(InquestError, match=r"^alerts\.sinks\[0\]\.url") as caught:
             setup_of(sink(kind, url))
         assert "hunter2" not in str(caught.value)
@@ -200,6 +207,53 @@ async def test_dead_letters_are_sent_again_in_order_unless_a_later_message_has_o
             await eventually(lambda: len(receiver.taken) == 3)
     told = [(each["data"]["pod"]["name"], each["type"].rpartition(".")[2]) for each in receiver.taken]
     assert told == [("late", "resolved"), ("ended", "opened"), ("ended", "resolved")]
+
+
+async def test_a_sink_that_says_to_slow_down_is_spared_the_rest_of_the_round(store, monkeypatch):
+    monkeypatch.setattr(dispatcher.Backoff, "next", lambda self: 60)
+    with receiving(lambda body: 429) as receiver:
+        async with alerting(store, sink("webhook", receiver.url)) as commit:
+            await commit(*(incident(f"p{n}", lasted=None) for n in range(40)))
+            await backlog(store, lambda found: found and found[0].attempts)
+    assert len(receiver.requests) <= 8
+
+
+@pytest.mark.parametrize(("is_taken", "left"), [(True, (0, 0, 1)), (False, (0, 1, 0))])
+async def test_a_retry_while_the_resolution_is_on_its_way_leaves_no_page_open(bench, is_taken, left):
+    bench.start(sink("webhook")).is_delivering = False
+    await bench.commit(incident("api"))
+    outbox = Outbox(bench.store, [])
+    (opened,) = await outbox.due("webhook", at(0), 9)
+    await outbox.settle("webhook", [], [Setback(opened, "HTTP 400", None)])
+    (resolved,) = await outbox.due("webhook", at(0), 9)
+    await outbox.requeue([], at(0))
+    await outbox.settle("webhook", [resolved] * is_taken, [Setback(resolved, "HTTP 400", None)] * (not is_taken))
+    again = await outbox.due("webhook", at(0), 9)
+    assert [each.message.kind for each in again] == ["opened"] * (not is_taken)
+    await outbox.settle("webhook", again, [])
+    (found,) = await Reader(bench.store).backlogs(Filter())
+    assert (found.pending, found.dead, found.overtaken) == left
+
+
+async def test_a_message_that_this_release_cannot_read_is_a_dead_letter_and_stops_no_other(bench):
+    bench.start(sink("webhook")).is_delivering = False
+    await bench.commit(incident("odd", lasted=None))
+    async with bench.store.transaction(writing=True) as connection:
+        await connection.execute(tables.outbox.update().values(message=zlib.compress(b"{}")))
+    bench.is_delivering = True
+    assert await bench.commit(incident("api", lasted=None)) == ["opened api"]
+    (found,) = await Reader(bench.store).backlogs(Filter())
+    assert (found.dead, "cannot read" in found.last_error) == (1, True)
+
+
+async def test_a_groups_messages_bear_its_id_and_slack_gets_its_link_escaped():
+    message = replace(OPENED, key="the-group", digest=Digest(kind="loss", incidents=2, open=2, latest=()))
+    with receiving() as receiver:
+        for kind in ("webhook", "otlp", "slack"):
+            await send(sink(kind, receiver.url), message)
+    webhook, otlp, slack = receiver.requests
+    assert (webhook.json["data"]["group"]["id"], b'"the-group"' in otlp.body) == ("the-group", True)
+    assert b"?cluster=test&amp;node=" in slack.body
 
 
 async def test_what_fails_for_too_long_is_a_dead_letter(store):

@@ -18,6 +18,8 @@ from collector.incidents.likeness import family_of
 # Gone asks that nothing more be sent. A reload or a restart ends this too.
 _GONE = timedelta(days=1)
 _LONGEST_LINK = 2000
+# As Standard Webhooks reads them.
+_SLOW_DOWN = (429, 502, 504)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,11 @@ class Delivered:
 class RetryLater:
     why: str
     wait: timedelta | None = None  # Before anything more is sent to the sink.
-    answered: bool = True
+    halts: bool = False  # Other messages would fare no better now.
+
+    @classmethod
+    def after(cls, reply: Reply) -> "RetryLater":
+        return cls(f"HTTP {reply.status}", reply.retry_after, halts=reply.status in _SLOW_DOWN)
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Sink(ABC):
             case status if 200 <= status < 300:
                 return Delivered()
             case status if status in (408, 425, 429) or status >= 500:
-                return RetryLater(why, reply.retry_after)
+                return RetryLater.after(reply)
             case status if 300 <= status < 400:
                 return Refused(f"{why}, and no redirect is followed")
             case 410:

@@ -44,7 +44,7 @@ class Otlp(Sink):
 
     def judge(self, reply: Reply) -> Outcome:
         if reply.status in (429, 502, 503, 504):  # OTLP forbids retrying any other status, even 500.
-            return RetryLater(f"HTTP {reply.status}", reply.retry_after)
+            return RetryLater.after(reply)
         if not 200 <= reply.status < 300:
             return Refused(f"HTTP {reply.status}")
         try:
@@ -61,6 +61,7 @@ class Otlp(Sink):
             "log.record.uid": message.id,
             "inquest.incident.id": incident.id,
             "inquest.incident.revision": incident.revision,
+            "inquest.group.id": message.key if message.digest else None,
             "inquest.category": incident.category,
             "inquest.cause": incident.cause,
             "inquest.certainty": incident.certainty,

@@ -39,7 +39,7 @@ class Slack(Sink):
         facts = (f"cluster {incident.cluster}", message.severity, incident.cause, incident.certainty)
         link = {
             "type": "mrkdwn",
-            "text": f"<{self.link(message)}|Open in Inquest>",
+            "text": f"<{self.link(message).translate(_ESCAPES)}|Open in Inquest>",
             "verbatim": True,
         }
         blocks = [

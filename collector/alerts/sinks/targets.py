@@ -43,7 +43,7 @@ class Context:
         try:
             with Path(name).expanduser().open(encoding="utf-8-sig", errors="replace") as file:
                 value = file.read(_LONGEST_SECRET).strip()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RuntimeError) as error:  # The last is for the home of no user.
             raise self.error(
                 key, f"is to come from {name}: {getattr(error, 'strerror', error)}; check the path"
             ) from None

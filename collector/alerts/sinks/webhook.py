@@ -33,7 +33,7 @@ class Webhook(Sink):
     def render(self, messages: Sequence[Message], now: datetime) -> Request:
         (message,) = messages
         incident, digest = message.incident, message.digest
-        group = digest and {"kind": digest.kind, "incidents": digest.incidents, "open": digest.open}
+        group = digest and {"id": message.key, "kind": digest.kind, "incidents": digest.incidents, "open": digest.open}
         more = {"severity": message.severity, "link": self.link_to(incident.id), "group": group}
         event = {
             "specversion": "1.0",
