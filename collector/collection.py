@@ -14,6 +14,8 @@ SAMPLE_RETENTION = timedelta(hours=24)
 _COMPONENT = "investigator"
 # Evidence that arrives together is judged together, and stored in one transaction.
 _BATCHING = 0.1
+# After a quiet spell a failure waits only this long, since its alert waits with it.
+_POLL = 0.02
 # What a crash makes the watches replay. A healthy cluster causes no other write.
 _CURSOR_INTERVAL = 2
 _TIDY_INTERVAL = 60
@@ -34,10 +36,10 @@ class Collection:
         self._health.well(_COMPONENT)
         flushed = tidied = time.monotonic()
         while not self._finishing:
-            await asyncio.sleep(_BATCHING)
-            if self._pipeline.investigator.backlog or time.monotonic() - flushed > _CURSOR_INTERVAL:
-                await self._flush()
+            await asyncio.sleep(_POLL)
+            if time.monotonic() - flushed > (_BATCHING if self._pipeline.investigator.backlog else _CURSOR_INTERVAL):
                 flushed = time.monotonic()
+                await self._flush()
             if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:
                 await self._tidy()
                 tidied = flushed

@@ -15,6 +15,10 @@ from collector.store.database import Database
 from collector.store.packing import unpack
 
 _outbox, _other = tables.outbox.c, tables.outbox.alias()
+_IS_NEXT = ~exists().where(
+    *(_other.c[name] == _outbox[name] for name in ("cluster", "sink", "key", "state")),
+    _other.c.number < _outbox.number,
+)
 # As after a rollback, from a release that knows a cause more.
 UNREADABLE = (msgspec.DecodeError, zlib.error)
 
@@ -41,11 +45,7 @@ class Outbox:
 
     async def due(self, sink: str, now: datetime, limit: int) -> list[Letter]:
         """Of each key only the oldest, so that none overtakes another."""
-        waits = exists().where(
-            *(_other.c[name] == _outbox[name] for name in ("cluster", "sink", "key", "state")),
-            _other.c.number < _outbox.number,
-        )
-        query = select(tables.outbox).where(*self._of([sink], "pending"), _outbox.due_at <= now, ~waits)
+        query = select(tables.outbox).where(*self._of([sink], "pending"), _outbox.due_at <= now, _IS_NEXT)
         async with self._database.transaction() as connection:
             rows = await connection.execute(query.order_by(_outbox.due_at, _outbox.number).limit(limit))
         letters, unreadable = [], []

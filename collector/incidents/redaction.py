@@ -55,6 +55,8 @@ class Redactor:
         return msgspec.convert(self.manifest(msgspec.to_builtins(view)), type(view))
 
     def _field(self, key: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return value if key in _IDENTIFIERS or _TIME.fullmatch(value) else self.text(value)
         match key, value:
             case "env", list():
                 return [self.manifest(_without_value(variable)) for variable in value]
@@ -66,8 +68,6 @@ class Redactor:
                 return {name: self._setting(name, item) for name, item in value.items() if name not in _DROPPED}
             case "labels", dict():
                 return {name: self.manifest(item) for name, item in value.items()}
-            case _, str() if key in _IDENTIFIERS:
-                return value
             case _, dict() if key in _IDENTIFIERS and key != "status":
                 return value
         return self.manifest(value)

@@ -4,11 +4,12 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import asyncpg
-from sqlalchemy import URL, Connection, Table, event, make_url, text
+from sqlalchemy import URL, Connection, Insert, Table, event, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
@@ -59,17 +60,7 @@ class Database:
         """A row that is there takes the values given, or only has the column `adding` raised by its value."""
         if not rows:
             return
-        insert = sqlite.insert(table) if self.path else postgresql.insert(table)
-        values: dict[str, Any] = {name: insert.excluded[name] for name in rows[0] if not table.c[name].primary_key}
-        if adding:
-            values = {adding: table.c[adding] + values[adding]}
-        keys = table.primary_key
-        statement = (
-            insert.on_conflict_do_update(index_elements=keys, set_=values)
-            if values
-            else insert.on_conflict_do_nothing(index_elements=keys)
-        )
-        await connection.execute(statement, rows)
+        await connection.execute(_upsert(table, tuple(rows[0]), adding, is_sqlite=bool(self.path)), rows)
 
     def twin(self) -> "aclosing[Database]":
         """The same database, through connections of its own."""
@@ -113,6 +104,21 @@ class Database:
             cause = one_line(getattr(error, "orig", None) or error)
             fix = "check the file, its permissions and the disk" if self.path else "check the server and the URL"
             raise StoreError(f"cannot use the database {self.name}: {cause}; {fix}") from None
+
+
+@cache
+def _upsert(table: Table, columns: tuple[str, ...], adding: str | None, *, is_sqlite: bool) -> Insert:
+    """Building it takes longer than running it."""
+    insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+    values: dict[str, Any] = {name: insert.excluded[name] for name in columns if not table.c[name].primary_key}
+    if adding:
+        values = {adding: table.c[adding] + values[adding]}
+    keys = table.primary_key
+    return (
+        insert.on_conflict_do_update(index_elements=keys, set_=values)
+        if values
+        else insert.on_conflict_do_nothing(index_elements=keys)
+    )
 
 
 def _url(location: str) -> URL:

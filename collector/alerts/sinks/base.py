@@ -112,7 +112,7 @@ class Sink(ABC):
 
 def plain(text: object, limit: int) -> str:
     """One line that no terminal will obey."""
-    return wording.clipped(wording.visible(text), limit)
+    return wording.clipped(wording.visible(str(text)[: limit + 1]), limit)
 
 
 def slim(message: Message, limit: int) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 from typing import Any
 
 import click
@@ -10,6 +11,8 @@ from collector.reloading import Reloader
 from collector.sources.live import Access
 from collector.stopping import stop_signal
 from collector.web.serving import Server
+
+_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 @click.command("run")
@@ -40,4 +43,7 @@ def command(
                 stop=stop_signal(),
             )
 
+    # A full collection stops the watches and the alerts, so it is made rare and is spared the imported code.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     asyncio.run(run())
