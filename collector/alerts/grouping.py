@@ -115,8 +115,8 @@ def _note(desk: Desk, group: Group, alert: Alert) -> None:
     group.incident, group.latest = alert.incident, [*others, Member(alert.key, alert.incident.summary)][-_SHOWN:]
     group.severity = max(group.severity, alert.rule.severity, key=_SEVERITIES.index)
     group.news_at = group.news_at or desk.now
-    if _is_a_storm(desk, group):
-        # Failures that each end at once are still one storm for as long as they keep coming.
+    if desk.manner.groups != "always":
+        # Failures that each end at once are still one storm, or one loss, for as long as they keep coming.
         group.fires_until = desk.now + max(desk.manner.min_firing, _WINDOW)
     elif not alert.rule.after:
         group.fires_until = desk.now + desk.manner.min_firing
@@ -129,15 +129,11 @@ def _reword(group: Group, alert: Alert) -> None:
     group.latest = [Member(each.id, alert.incident.summary) if each.id == alert.key else each for each in group.latest]
 
 
-def _is_a_storm(desk: Desk, group: Group) -> bool:
-    return desk.manner.groups == "storms" and group.kind != "loss"
-
-
 def _go_on(desk: Desk, group: Group) -> list[datetime | None]:
     """Returns the times at which it is to be looked at again."""
     is_called_off = group.called_off == group.incidents
     if group.since is None:
-        ripe_at = (group.news_at or desk.now) + desk.digest_after * _is_a_storm(desk, group)
+        ripe_at = (group.news_at or desk.now) + desk.digest_after * (desk.manner.groups == "storms")
         if is_called_off:
             group.incidents, group.called_off, group.latest, group.news_at = 0, 0, [], None
             return []

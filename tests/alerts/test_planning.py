@@ -133,11 +133,19 @@ async def test_a_lost_node_is_told_once_and_an_announced_end_not_at_all(bench, k
     lost = [failing(f"p{n}", cause="taint_eviction", episode=episode("loss")) for n in range(20)]
     spot = failing("spot", cause="node_lost", node="node-2", episode=episode("loss", "spot_interruption"))
     drained = failing("drained", cause="api_eviction", episode=episode("drain"))
-    assert await bench.commit(*lost[:5], spot, drained) + await bench.commit(*lost[5:19]) == ["opened 5 of a loss"]
-    assert await bench.until(600, 30) == []
+    told = await bench.commit(*lost[:5], spot, drained) + await bench.commit(*lost[5:19]) + await bench.until(600, 30)
+    assert told == [f"opened {19 if kind in ('slack', 'pagerduty') else 5} of a loss"]
     assert await bench.commit(*(revised(each, resolved_at=at(600)) for each in lost[:19])) == ["resolved 19 of a loss"]
     assert await bench.commit(revised(lost[19], resolved_at=at(600))) + await bench.until(3000, 600) == []
     assert await states(bench) == 0
+
+
+@pytest.mark.parametrize(("kind", "at_first"), [("slack", 15), ("webhook", 1)])
+async def test_a_deleted_nodes_pods_are_all_counted_though_each_ends_at_once(bench, kind, at_first):
+    bench.start(sink(kind))
+    told = [each for n in range(15) for each in await bench.commit(incident(f"p{n}", 0, 0, cause="node_lost"))]
+    assert told + await bench.until(270, 30) == [f"opened {at_first} of a loss"]
+    assert await bench.until(300) == ["resolved 15 of a loss"]
 
 
 @pytest.mark.parametrize(

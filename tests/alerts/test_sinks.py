@@ -183,6 +183,20 @@ async def test_order_and_ids_hold_through_failures_and_a_hanging_sink_delays_no_
         assert (tried, set(tried)) == (sorted(tried), {f"{each.id}-1-opened", f"{each.id}-2-resolved"})
 
 
+async def test_a_commit_wakes_only_the_lanes_that_it_has_a_message_for(store, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_POLL_SECONDS", 600)
+    asked, due = [], Outbox.due
+    monkeypatch.setattr(Outbox, "due", lambda self, name, *more: asked.append(name) or due(self, name, *more))
+    with receiving() as receiver:
+        sinks = [sink("webhook", receiver.url, name=name) for name in ("routed", "idle")]
+        async with alerting(store, *sinks, default_sinks=["routed"]) as commit:
+            await eventually(lambda: len(asked) == 2)
+            for count in (1, 2):
+                await commit(incident(f"p{count}", lasted=None))
+                await eventually(lambda count=count: len(receiver.taken) == count)
+    assert asked.count("idle") == 1
+
+
 async def test_retry_after_holds_back_the_whole_sink(store):
     answers = iter([(429, {"Retry-After": "1"}, b"")])
     with receiving(lambda body: next(answers, 200)) as receiver:

@@ -65,6 +65,8 @@ def _paragraphs(message: Message) -> Iterator[str]:
         yield from (f"• {each.summary}" for each in digest.latest)
         if earlier := digest.incidents - len(digest.latest):
             yield f"…and {earlier:,} more, of which the link has all."
+    elif message.kind is Kind.RESOLVED and digest.kind == "loss":
+        yield "Its pods have all ended. That does not say that the node is back."
     if not message.kind.is_over:
         yield from (f"→ {step}" for step in incident.next_steps[:3])
 
