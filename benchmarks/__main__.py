@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import dumps, envelopes, exports, queries, sheets, storm, watching
+from benchmarks import alerts, dumps, envelopes, exports, queries, sheets, storm, watching
 
 BENCHMARKS = {
     "watching": watching.main,
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "exports": exports.main,
     "dumps": dumps.main,
     "envelopes": envelopes.main,
+    "alerts": alerts.main,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -14,6 +14,8 @@ SAMPLE_RETENTION = timedelta(hours=24)
 _COMPONENT = "investigator"
 # Evidence that arrives together is judged together, and stored in one transaction.
 _BATCHING = 0.1
+# After a quiet spell a failure waits only this long, since its alert waits with it.
+_POLL = 0.02
 # What a crash makes the watches replay. A healthy cluster causes no other write.
 _CURSOR_INTERVAL = 2
 _TIDY_INTERVAL = 60
@@ -35,10 +37,10 @@ class Collection:
         self._health.well(_COMPONENT)
         flushed = measured = tidied = time.monotonic()
         while not self._finishing:
-            await asyncio.sleep(_BATCHING)
-            if self._pipeline.investigator.backlog or time.monotonic() - flushed > _CURSOR_INTERVAL:
-                await self._flush()
+            await asyncio.sleep(_POLL)
+            if time.monotonic() - flushed > (_BATCHING if self._pipeline.investigator.backlog else _CURSOR_INTERVAL):
                 flushed = time.monotonic()
+                await self._flush()
             # When no failure waits, unless they never stop.
             if time.monotonic() - measured > _CURSOR_INTERVAL * (5 if self._pipeline.investigator.backlog else 1):
                 await self._pipeline.store_usage(waited_since=clock.now() - _USAGE_BATCHING)
