@@ -17,9 +17,10 @@ from sqlalchemy import func, select, text
 from benchmarks import month
 from benchmarks.filling import fill
 from benchmarks.stores import Site, postgres, site
+from collector.durations import parse_duration
 from collector.incidents.bundle import Bundle, incident_id
 from collector.store import tables
-from collector.store.filters import Position, parse_duration
+from collector.store.filters import Position
 from collector.store.schema import open_for_reading, open_for_writing
 from collector.store.writer import Writer
 

@@ -8,10 +8,8 @@ from collector import clock
 from collector.health import Health
 from collector.observations import Tick
 from collector.pipeline import Pipeline
-from collector.store.patient import PatientWriter
 
-SAMPLE_RETENTION = timedelta(hours=24)
-_COMPONENT = "investigator"
+COMPONENT = "investigator"
 # Evidence that arrives together is judged together, and stored in one transaction.
 _BATCHING = 0.1
 # After a quiet spell a failure waits only this long, since its alert waits with it.
@@ -25,16 +23,15 @@ _FIRST_LISTS_PATIENCE = 15
 
 
 class Collection:
-    def __init__(self, pipeline: Pipeline, writer: PatientWriter, health: Health) -> None:
-        self._pipeline, self._writer, self._health = pipeline, writer, health
+    def __init__(self, pipeline: Pipeline, health: Health) -> None:
+        self._pipeline, self._health = pipeline, health
         self._finishing = False
-        health.busy(_COMPONENT, "starting")
 
     async def run(self) -> None:
         """Returns after `finish`, once all that was observed is stored."""
         await self._wait_for_first_lists()
         await self._flush()
-        self._health.well(_COMPONENT)
+        self._health.well(COMPONENT)
         flushed = measured = tidied = time.monotonic()
         while not self._finishing:
             await asyncio.sleep(_POLL)
@@ -46,7 +43,8 @@ class Collection:
                 await self._pipeline.store_usage(waited_since=clock.now() - _USAGE_BATCHING)
                 measured = time.monotonic()
             if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:
-                await self._tidy()
+                self._pipeline.investigator.review()
+                self._pipeline.forget()
                 tidied = flushed
         await self._flush()
         self._pipeline.measurer.gpus.settle(None)
@@ -58,7 +56,7 @@ class Collection:
     async def _wait_for_first_lists(self) -> None:
         for _ in range(int(_FIRST_LISTS_PATIENCE / _BATCHING)):
             await asyncio.sleep(_BATCHING)
-            if self._finishing or self._pipeline.is_full or list(self._health.problems) == [_COMPONENT]:
+            if self._finishing or self._pipeline.is_full or list(self._health.problems) == [COMPONENT]:
                 return
 
     async def _flush(self) -> None:
@@ -66,10 +64,3 @@ class Collection:
         if not self._health.problems:
             self._pipeline.observe(Tick(clock.now()))
         await self._pipeline.flush()
-
-    async def _tidy(self) -> None:
-        investigator = self._pipeline.investigator
-        investigator.review()
-        self._pipeline.forget()
-        await self._writer.drop_samples(investigator.cluster, before=clock.now() - SAMPLE_RETENTION)
-        await self._writer.expire_envelopes(investigator.cluster, clock.now())

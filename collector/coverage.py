@@ -16,8 +16,9 @@ SAMPLING_SLACK = timedelta(minutes=3)
 # A quiet watch confirms its cursor, and a calm node is sampled, this seldom.
 _STILL_CURRENT = timedelta(seconds=90)
 _ESSENTIAL = ("pods", "events")
+EXPIRED, BRIEF_WAITS_EXPIRED = "retention", "brief-waits"
 # The sources of gaps that can hide a whole incident.
-BLINDING = (*_ESSENTIAL, "nodes", "investigator")
+BLINDING = (*_ESSENTIAL, "nodes", "investigator", EXPIRED)
 
 
 class Span(msgspec.Struct):

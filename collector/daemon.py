@@ -2,21 +2,27 @@
 
 import asyncio
 import logging
+from contextlib import suppress
+from dataclasses import dataclass
 
 from collector import clock, instruments
 from collector.alerts.alerting import Alerting
 from collector.backfill import Backfill
-from collector.collection import Collection
+from collector.collection import COMPONENT, Collection
 from collector.health import Health
 from collector.incidents.bundle import Bundle
 from collector.incidents.finding import BEFORE
 from collector.incidents.investigator import LINGER, Investigator
+from collector.leadership import Leadership
 from collector.pipeline import Pipeline
 from collector.reloading import Reloader
-from collector.sources.live import Access, connect
-from collector.stopping import run_until
+from collector.sources.live import Access, LiveCluster, connect
+from collector.stopping import race, run_until
+from collector.store.leases import lease_on
 from collector.store.patient import PatientWriter
 from collector.store.reader import Reader
+from collector.store.records import Deposed
+from collector.store.retention import Policy, Retention
 from collector.store.schema import open_for_writing
 from collector.store.writer import Writer
 from collector.telemetry.gauges import Gauges
@@ -36,6 +42,7 @@ async def run(
     *,
     database: str,
     cluster: str | None,
+    retention: Policy,
     server: Server,
     reloader: Reloader,
     backfill: Backfill | None,
@@ -44,21 +51,10 @@ async def run(
     health = Health()
     async with connect(access) as live, telemetry(cluster or live.name) as scrape, open_for_writing(database) as store:
         cluster = cluster or live.name
-        checkpoint = await Writer(store).checkpoint(cluster, since=clock.now() - LINGER)
-        alerting = Alerting(store, cluster, reloader.setup, checkpoint.cursors, health)
-        writer = PatientWriter(Writer(store, alerting), health)
-        pipeline = Pipeline(
-            Investigator(cluster, access.config.redactor(), points_per_series=_POINTS_PER_SERIES),
-            writer,
-            [_announce, *([backfill.consider] if backfill else [])],
-        )
-        pipeline.resume(checkpoint, clock.now())
-        cursors, collection = checkpoint.cursors, Collection(pipeline, writer, health)
-        del checkpoint
-        gauges = Gauges(
-            cluster, health, pipeline, Reader(store), lambda: alerting.sinks, live.figures, lambda: reloader.is_valid
-        )
+        leadership = Leadership(lease_on(store, cluster), health, live.can_watch)
+        gauges = Gauges(cluster, health, Reader(store), reloader, live.figures)
         gauges.register()
+        collector = _Collector(cluster, live, leadership, retention, health, gauges, reloader, backfill)
 
         def metrics() -> bytes:
             gauges.read()
@@ -73,26 +69,71 @@ async def run(
             metrics=metrics,
             add_activity=backfill.add_activity if backfill else None,
         ):
-            scope = ", ".join(access.namespaces) or "all namespaces"
-            log.info("watching %s of cluster %s at %s", scope, cluster, live.server)
             log.info("storing in %s and serving %s", store.name, server.url)
-            storing = asyncio.create_task(collection.run())
-            try:
-                work = [
+            while not stop.is_set():
+                try:
+                    await run_until(stop, collector.serve_a_term(), reloader.run(), gauges.run())
+                except Deposed:
+                    log.warning("another collector has taken over, and goes on from the stored cursors")
+                finally:
+                    gauges.pipeline = None
+                    await leadership.resign()
+                health.clear()
+
+
+@dataclass(frozen=True)
+class _Collector:
+    cluster: str
+    live: LiveCluster
+    leadership: Leadership
+    retention: Policy
+    health: Health
+    gauges: Gauges
+    reloader: Reloader
+    backfill: Backfill | None
+
+    async def serve_a_term(self) -> None:
+        """Each begins from what is stored, since another may have collected meanwhile."""
+        await self.leadership.win()
+        await race(self._collect(), self.leadership.keep())
+
+    async def _collect(self) -> None:
+        cluster, live, health, backfill = self.cluster, self.live, self.health, self.backfill
+        store = self.leadership.store
+        health.busy(COMPONENT, "starting")
+        checkpoint = await PatientWriter(Writer(store), health).checkpoint(cluster, since=clock.now() - LINGER)
+        cursors = checkpoint.cursors
+        alerting = Alerting(store, cluster, self.reloader.setup, cursors, health, self.leadership.confirmed)
+        pipeline = self.gauges.pipeline = Pipeline(
+            Investigator(cluster, live.access.config.redactor(), points_per_series=_POINTS_PER_SERIES),
+            PatientWriter(Writer(store, alerting), health),
+            [_announce, *([backfill.consider] if backfill else [])],
+        )
+        pipeline.resume(checkpoint, clock.now())
+        del checkpoint
+
+        scope = ", ".join(live.access.namespaces) or "all namespaces"
+        log.info("watching %s of cluster %s at %s", scope, cluster, live.server)
+        collection = Collection(pipeline, health)
+        storing = asyncio.create_task(collection.run())
+        try:
+            with self.reloader.applying(alerting.replace):
+                await race(
                     live.observe(pipeline, health, cursors),
                     alerting.run(),
-                    reloader.run(alerting.replace),
-                    gauges.run(),
+                    Retention(store, cluster, self.retention).run(),
                     *([backfill.run(pipeline.observe), backfill.keep_usage(pipeline, health)] if backfill else []),
-                ]
-                await run_until(stop, *work, _outlive(storing))
-            finally:
-                collection.finish()
+                    _outlive(storing),
+                )
+        finally:
+            collection.finish()
+            with suppress(Deposed):
                 await _last_flush(storing)
 
 
 async def _outlive(task: asyncio.Task[None]) -> None:
-    await asyncio.shield(task)
+    await asyncio.wait([task])
+    task.result()
 
 
 async def _last_flush(storing: asyncio.Task[None]) -> None:

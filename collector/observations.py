@@ -157,8 +157,15 @@ Observation = (
 
 
 class Cursor(msgspec.Struct, frozen=True):
-    """How far a watch has been read, and when that was last known to be all there was."""
+    """How far a watch has been read, and when."""
 
     version: str
     at: datetime
     since: datetime  # When it was first listed. From then on, whatever is no gap was seen.
+    # What is read may be old, if the process or the connection stood still. None where no such check is made.
+    confirmed_at: datetime | None = None
+
+    @property
+    def current_at(self) -> datetime:
+        """All that happened before this time has been read."""
+        return self.confirmed_at or self.at

@@ -92,7 +92,7 @@ class Pipeline:
             self._spans[None, observation.since] = Span(None, observation.since, observation.at)
 
     def advance(self, stream: str, cursor: Cursor) -> None:
-        self._cursors[stream], self.current_at[stream] = cursor, cursor.at
+        self._cursors[stream], self.current_at[stream] = cursor, cursor.current_at
 
     @property
     def depths(self) -> dict[str, int]:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -23,10 +24,19 @@ class Reloader:
         self._load, self._asked = load, asyncio.Event()
         self.config, self.setup = load()
         self.is_valid = True
+        self._apply: Callable[[Setup], None] | None = None
         if hasattr(signal, "SIGHUP"):
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
 
-    async def run(self, apply: Callable[[Setup], None]) -> None:
+    @contextmanager
+    def applying(self, apply: Callable[[Setup], None]) -> Iterator[None]:
+        self._apply = apply
+        try:
+            yield
+        finally:
+            self._apply = None
+
+    async def run(self) -> None:
         while await self._asked.wait():
             self._asked.clear()
             try:
@@ -36,8 +46,9 @@ class Reloader:
                 log.error("the configuration is refused, and the old one stays: %s", why)
                 self.is_valid = False
                 continue
-            apply(setup)
-            self.is_valid = True
+            self.setup, self.is_valid = setup, True
+            if self._apply:
+                self._apply(setup)
             log.info("the configuration is reloaded")
             old, new = msgspec.structs.asdict(self.config), msgspec.structs.asdict(config)
             if changed := [name for name in old if name != "alerts" and old[name] != new[name]]:

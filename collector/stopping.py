@@ -1,9 +1,11 @@
-"""Running until a signal says to stop."""
+"""Running until a signal says to stop, or some part of the work ends."""
 
 import asyncio
 import signal
 from collections.abc import Coroutine
 from typing import Any
+
+Work = Coroutine[Any, Any, object]
 
 
 def stop_signal() -> asyncio.Event:
@@ -13,16 +15,21 @@ def stop_signal() -> asyncio.Event:
     return stop
 
 
-async def run_until(stop: asyncio.Event, *work: Coroutine[Any, Any, None]) -> None:
-    """Cancels the work when `stop` is set, or when any part of it ends. A part's error is raised as it is."""
-    tasks = [asyncio.create_task(each) for each in (*work, stop.wait())]
+async def run_until(stop: asyncio.Event, *work: Work) -> None:
+    await race(*work, stop.wait())
+
+
+async def race(*work: Work) -> None:
+    """Cancels the work when any part of it ends. A part's error is raised as it is."""
+    tasks = [asyncio.create_task(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
-        await asyncio.wait(tasks)
-    for error in filter(None, (task.exception() for task in done)):
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        raise error
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in (*done, *tasks):
+        if not task.cancelled() and (error := task.exception()):
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error

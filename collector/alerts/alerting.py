@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -29,18 +29,20 @@ _PATIENCE_WITH_BLINDNESS = 60
 
 class Alerting:
     def __init__(
-        self, database: Database, cluster: str, setup: Setup, cursors: Mapping[str, Cursor], health: Health
+        self,
+        database: Database,
+        cluster: str,
+        setup: Setup,
+        cursors: Mapping[str, Cursor],
+        health: Health,
+        may_send: Callable[[], Awaitable[None]],
     ) -> None:
         self._horizon = Horizon(clock.now())
         self._horizon.note(cursors)
         self._planner = Planner(database, cluster, setup, self._horizon)
-        self._outbox, self._health = Outbox(database, [cluster]), health
+        self._outbox, self._health, self._may_send = Outbox(database, [cluster]), health, may_send
         self._lanes: list[Lane] = []
         self._replaced = asyncio.Event()
-
-    @property
-    def sinks(self) -> list[str]:
-        return list(self._planner.setup.sinks)
 
     async def record(self, connection: AsyncConnection, revisions: Sequence[Revision]) -> None:
         await self._planner.record(connection, revisions)
@@ -57,7 +59,9 @@ class Alerting:
         while True:
             self._replaced.clear()
             setup = self._planner.setup
-            self._lanes = [Lane(sink, self._outbox, setup.give_up_after) for sink in setup.sinks.values()]
+            self._lanes = [
+                Lane(sink, self._outbox, setup.give_up_after, self._may_send) for sink in setup.sinks.values()
+            ]
             with suppress(StoreError):
                 await self._planner.forget_other_sinks()
                 await self._outbox.hasten()

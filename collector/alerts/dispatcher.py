@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -13,7 +14,7 @@ from collector.alerts.courier import Courier, courier_for
 from collector.alerts.outbox import Letter, Outbox, Setback
 from collector.alerts.sinks.base import Delivered, Outcome, Refused, RetryLater, Sink
 from collector.backoff import Backoff
-from collector.store.records import StoreError
+from collector.store.records import Deposed, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,14 @@ class _Round:
 
 
 class Lane:
-    def __init__(self, sink: Sink, outbox: Outbox, give_up_after: timedelta) -> None:
-        self.sink, self._outbox, self._give_up_after = sink, outbox, give_up_after
+    def __init__(
+        self,
+        sink: Sink,
+        outbox: Outbox,
+        give_up_after: timedelta,
+        may_send: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.sink, self._outbox, self._give_up_after, self._may_send = sink, outbox, give_up_after, may_send
         self._roused = asyncio.Event()
         self._is_failing = False
 
@@ -69,6 +76,8 @@ class Lane:
 
         async def work() -> None:
             for batch in batches:
+                if self._may_send:
+                    await self._may_send()
                 self._note(done, batch, await self._send(courier, batch))
                 if done.is_halted:
                     return
@@ -78,7 +87,7 @@ class Lane:
             await self._settle(done)
         except asyncio.CancelledError:
             # So that a stop or a reload does not send again what has arrived.
-            with suppress(StoreError, TimeoutError):
+            with suppress(StoreError, Deposed, TimeoutError):
                 await asyncio.wait_for(self._outbox.settle(self.sink.name, done.delivered, done.setbacks), 2)
             raise
         return done

@@ -6,7 +6,7 @@ import click
 
 from collector import wording
 from collector.cli import terminal
-from collector.coverage import BLINDING
+from collector.coverage import BLINDING, BRIEF_WAITS_EXPIRED
 from collector.incidents.likeness import Row, family_of
 from collector.observations import Gap
 from collector.reports.names import describe_gap
@@ -24,7 +24,7 @@ def print_table(incidents: Sequence[Row], *, wide: bool) -> None:
 
 def print_gaps(gaps: Sequence[Gap]) -> None:
     """Only those that can hide a whole incident. A missing sample is told in the bundles that it touches."""
-    blind = [gap for gap in gaps if gap.source in BLINDING]
+    blind = [gap for gap in gaps if gap.source in (*BLINDING, BRIEF_WAITS_EXPIRED)]
     if blind:
         click.secho("\nGaps, in which incidents may have been missed:", bold=True)
     for gap in blind[:_GAPS_SHOWN]:

@@ -14,7 +14,7 @@ from collector.sources.intake import Intake
 from collector.sources.kubelet import Kubelets, Route
 from collector.sources.logs import LogFetcher
 from collector.sources.sampler import Sampler
-from collector.sources.streams import preflight, streams_for
+from collector.sources.streams import answers, preflight, streams_for
 from collector.sources.watch import Timing, Watcher
 
 
@@ -34,7 +34,7 @@ class Access:
 class LiveCluster:
     def __init__(self, api: ApiServer, access: Access) -> None:
         self.name, self.server = api.credentials.cluster_name, api.credentials.server
-        self._api, self._access = api, access
+        self._api, self.access = api, access
         self._followers: list[Sampler | LogFetcher] = []
 
     def figures(self) -> dict[str, int]:
@@ -42,7 +42,16 @@ class LiveCluster:
 
     async def observe(self, intake: Intake, health: Health, cursors: Mapping[str, Cursor]) -> None:
         """Runs until it is cancelled."""
-        access, config = self._access, self._access.config
+        try:
+            await self._observe(intake, health, cursors)
+        finally:
+            self._followers = []
+
+    async def can_watch(self) -> bool:
+        return await answers(self._api, streams_for(self.access.namespaces)[-1])
+
+    async def _observe(self, intake: Intake, health: Health, cursors: Mapping[str, Cursor]) -> None:
+        access, config = self.access, self.access.config
         async with aclosing(self._kubelets()) as kubelets, asyncio.TaskGroup() as tasks:
             followers = self._followers
             if access.kubelet != "off":
@@ -56,7 +65,7 @@ class LiveCluster:
                 tasks.create_task(Watcher(self._api, stream, shared, health, cursors.get(stream.name), Timing()).run())
 
     def _kubelets(self) -> Kubelets:
-        access = self._access
+        access = self.access
         only = Route(access.kubelet) if access.kubelet in list(Route) else None
         return Kubelets(
             self._api, only, verify_tls=not access.kubelet_insecure_tls, timeout=access.config.sampling.timeout_seconds

@@ -8,6 +8,8 @@ from collector.errors import InquestError
 from collector.kube.resources import EVENTS, FOR_PLACEMENT, JOBS, NODES, PODS, REPLICA_SETS, Resource
 from collector.sources.api import JSON, ApiServer, Refused, Unreachable
 
+# No object has this name, so the server has nothing to send.
+NO_OBJECT = "metadata.name=inquest-preflight"
 _PREFLIGHT_SILENCE = 10
 
 
@@ -26,6 +28,11 @@ class Stream:
     @property
     def path(self) -> str:
         return self.resource.path(self.namespace)
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether a failure could be missed if it stalled."""
+        return self.resource in (PODS, EVENTS, NODES)
 
     def query(self, **parameters: str) -> dict[str, str]:
         return {**parameters, "fieldSelector": self.field_selector} if self.field_selector else parameters
@@ -82,10 +89,13 @@ async def preflight(api: ApiServer, streams: Sequence[Stream]) -> None:
         raise InquestError(f"forbidden to {', '.join(forbidden)}; grant that by RBAC as in docs/running.md{narrower}")
 
 
+async def answers(api: ApiServer, stream: Stream) -> bool:
+    return await _try(api, stream, "watch") is None
+
+
 async def _try(api: ApiServer, stream: Stream, verb: str) -> Refused | Unreachable | None:
     query = stream.query(limit="1") if verb == "list" else stream.query(watch="true", timeoutSeconds="1")
-    # No object has this name, so the server has nothing to send.
-    query.setdefault("fieldSelector", "metadata.name=inquest-preflight")
+    query.setdefault("fieldSelector", NO_OBJECT)
     try:
         async with api.open(stream.path, query, silence=_PREFLIGHT_SILENCE):
             return None

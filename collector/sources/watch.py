@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -13,12 +15,15 @@ from collector import clock, wording
 from collector.backoff import Backoff
 from collector.health import Health
 from collector.kube.decoding import Decoder, Unreadable
+from collector.kube.resources import PODS
 from collector.observations import Change, Cursor, Gap, Listed
 from collector.sources.api import ApiServer, Refused, Status, Unreachable
 from collector.sources.framing import LineSplitter
 from collector.sources.intake import Intake
 from collector.sources.listing import ListMeta, read_list
+from collector.sources.sentinel import Sentinel, ordinal
 from collector.sources.streams import Stream
+from collector.stopping import race
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +44,10 @@ class Timing:
     retry_forbidden: float = 300
     # Time for a resumed watch to replay what was missed, or to say that it cannot.
     catch_up: float = 0.5
+    # How often the watches that find failures are checked, and how long one may take to deliver what a check has seen.
+    check: float = 10
+    grace: float = 5
+    behind: float = 60
 
 
 class _Notice(msgspec.Struct):
@@ -54,6 +63,10 @@ class _Notice(msgspec.Struct):
 _NOTICE = Decoder(_Notice)
 
 
+class _Stalled(Exception):
+    pass
+
+
 class Watcher:
     def __init__(
         self, api: ApiServer, stream: Stream, intake: Intake, health: Health, cursor: Cursor | None, timing: Timing
@@ -66,6 +79,11 @@ class Watcher:
         self._unbroken = False  # The last watch ran its full time, and this one followed at once.
         self._unreadable_at: datetime | None = None
         self._warned_forbidden = False
+        self._sentinel = Sentinel(api, stream, timing.overstay) if stream.is_checked else None
+        self._check_at, self._changed_at = time.monotonic() + timing.check, -math.inf
+        self._milestone: tuple[int, datetime] | None = None  # The server's version at a time, until it is reached.
+        self._awaited = 0  # The version of an object that the watch owes.
+        self._is_behind = False
         health.busy(self._component, "listing")
 
     async def run(self) -> None:
@@ -78,8 +96,11 @@ class Watcher:
             try:
                 if not self._listed:
                     await self._list()
-                await self._watch()
+                await (race(self._watch(), self._keep_checking(self._sentinel)) if self._sentinel else self._watch())
                 backoff.reset()
+            except _Stalled:
+                self._unbroken = False
+                self._tell_health()
             except Refused as refusal:
                 await asyncio.sleep(self._on_refusal(refusal, backoff))
             except Unreachable as error:
@@ -115,7 +136,8 @@ class Watcher:
             version = await self._read_pages(began)
             self._intake.observe(Listed(began, self._stream.resource.name, self._stream.namespace))
             self._report_blindness(until=began)
-            self._advance(version, began)
+            self._awaited, self._milestone, self._is_behind = 0, None, False
+            self._advance(version, began, is_confirmed=True)
         self._listed, self._expired = True, False
 
     async def _read_pages(self, at: datetime, *, exactly: str | None = None) -> str:
@@ -130,9 +152,10 @@ class Watcher:
             watch="true", resourceVersion=self._cursor.version, allowWatchBookmarks="true", timeoutSeconds=str(seconds)
         )
         splitter, began, started_from = LineSplitter(), time.monotonic(), self._cursor.version
+        ends_at = clock.now() + timedelta(seconds=seconds)
         silence = seconds + self._timing.overstay
         async with self._api.open(stream.path, query, accept=stream.accept(watch=True), silence=silence) as response:
-            synced = asyncio.get_running_loop().call_later(self._timing.catch_up, self._health.well, self._component)
+            synced = asyncio.get_running_loop().call_later(self._timing.catch_up, self._tell_health)
             try:
                 async for chunk in response.content.iter_any():
                     self._read_lines(splitter.feed(chunk))
@@ -140,16 +163,73 @@ class Watcher:
                         return
             finally:
                 synced.cancel()
-        lasted = time.monotonic() - began
-        self._unbroken = lasted >= seconds and not splitter.is_mid_line
+        ended = time.monotonic()
+        # The server ended it on time, and nothing was still on its way.
+        self._unbroken = (
+            seconds <= ended - began < seconds + self._timing.grace
+            and ended - self._changed_at > self._timing.catch_up
+            and not (splitter.is_mid_line or self._is_stalled)
+        )
         if self._unbroken:
-            self._advance(self._cursor.version, clock.now())
-        elif lasted < 1 and self._cursor.version == started_from:
+            self._milestone, self._is_behind = None, False
+            self._advance(self._cursor.version, ends_at, is_confirmed=True)
+        elif ended - began < 1 and self._cursor.version == started_from:
             raise Unreachable("it ends each watch at once")
-        self._health.well(self._component)
+        self._tell_health()
+
+    async def _keep_checking(self, sentinel: Sentinel) -> None:
+        while True:
+            await asyncio.sleep(self._check_at - time.monotonic())
+            self._check_at = time.monotonic() + self._timing.check
+            with suppress(Refused):  # The watch's own refusals are reported.
+                await (self._check_silence(sentinel) if self._is_silent else self._check_lag(sentinel))
+
+    async def _check_lag(self, sentinel: Sentinel) -> None:
+        now = clock.now()
+        if self._milestone is None:
+            with suppress(Unreachable):
+                self._milestone = await sentinel.version_now(), now
+        elif (now - self._milestone[1]).total_seconds() > self._timing.behind:
+            self._is_behind = True
+            self._tell_health()
+
+    async def _check_silence(self, sentinel: Sentinel) -> None:
+        try:
+            newest = max(await sentinel.newest_object(), self._awaited)
+        except Unreachable:
+            if self._is_silent:
+                raise
+            return
+        if newest > self._position:
+            await asyncio.sleep(self._timing.grace)
+            if self._is_silent and newest > self._position:
+                if self._is_stalled:  # A new watch has not helped.
+                    self._listed, self._expired = False, True
+                self._awaited = newest
+                raise _Stalled
+
+    @property
+    def _is_silent(self) -> bool:
+        return time.monotonic() - self._changed_at > self._timing.check
+
+    @property
+    def _position(self) -> int:
+        return ordinal(self._cursor.version) if self._cursor else 0
+
+    @property
+    def _is_stalled(self) -> bool:
+        return self._awaited > self._position
+
+    def _tell_health(self) -> None:
+        if self._is_stalled:
+            self._health.failing(self._component, "it has stalled: the API server has changes that it does not deliver")
+        elif self._is_behind:
+            self._health.failing(self._component, "it is over a minute behind; give Inquest more CPU")
+        else:
+            self._health.well(self._component)
 
     def _read_lines(self, lines: list[bytes]) -> None:
-        at, resource, version = clock.now(), self._stream.resource, ""
+        at, resource, version, has_changed = clock.now(), self._stream.resource, "", False
         try:
             for line in lines:
                 at = clock.now()
@@ -160,13 +240,19 @@ class Watcher:
                     continue
                 if change.type in _CHANGES:
                     self._intake.observe(change)
+                    has_changed = True
                     version = str(change.object.metadata.resource_version) or version
                 else:
                     version = self._read_notice(line, Unreadable(f"its type is {change.type!r}")) or version
         finally:
+            if has_changed:
+                self._changed_at = time.monotonic()
             if version:
                 self._unbroken = False
                 self._advance(version, at)
+            if has_changed and self._awaited:
+                self._awaited = 0
+                self._tell_health()
 
     def _read_notice(self, line: bytes, problem: Unreadable) -> str:
         """The version that the line takes the watch to, if it tells."""
@@ -181,15 +267,27 @@ class Watcher:
             self._report_unreadable(problem)
         return notice.object.metadata.version
 
-    def _advance(self, version: str, at: datetime) -> None:
-        self._cursor = Cursor(version, at, self._cursor.since if self._cursor else at)
+    def _advance(self, version: str, at: datetime, *, is_confirmed: bool = False) -> None:
+        before = self._cursor or Cursor(version, at, at)
+        confirmed_at = at if is_confirmed else before.current_at
+        if self._milestone and ordinal(version) >= self._milestone[0]:
+            confirmed_at, self._milestone = max(confirmed_at, self._milestone[1]), None
+            if self._is_behind and (at - confirmed_at).total_seconds() <= self._timing.behind:
+                self._is_behind = False
+                self._tell_health()
+        self._cursor = Cursor(
+            version, max(at, before.at) if is_confirmed else at, before.since, confirmed_at if self._sentinel else None
+        )
         self._intake.advance(self._stream.name, self._cursor)
 
     def _report_blindness(self, *, until: datetime) -> None:
-        # Events get no bookmarks, so the version of a quiet watch expires though nothing was missed.
-        if self._cursor is None or self._unbroken:
+        if self._cursor is None:
             return
-        since = min(self._cursor.at, until)
+        since = min(self._cursor.current_at, until)
+        # The version of a quiet watch can expire though nothing was missed. Only a pod can come and go in a moment.
+        is_momentary = self._unbroken and (until - since).total_seconds() < self._timing.grace
+        if is_momentary and self._stream.resource is not PODS:
+            return
         log.warning("watch %s could not resume; blind for %s", self._stream.name, wording.duration(until - since))
         self._report_gap(since, until, "The watch could not resume, so what came and went in this time was not seen.")
 

@@ -1,61 +1,71 @@
-"""Connections to SQLite or PostgreSQL, and all that differs between the two."""
+"""Transactions on SQLite or PostgreSQL, with every way of failing turned into one error."""
 
 import asyncio
+import copy
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, nullcontext
+import shutil
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import asyncpg
-from sqlalchemy import URL, Connection, Insert, Table, event, func, make_url, text
+from sqlalchemy import Insert, Table, func, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncConnection
 
+from collector import wording
 from collector.errors import one_line
+from collector.store import engines
 from collector.store.records import StoreError
 from collector.store.traffic import Traffic
 
-_FAILURES = (SQLAlchemyError, OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-_BUSY_TIMEOUT_MS = 10_000
-_CONNECT_TIMEOUT, _COMMAND_TIMEOUT = 10, 60
+Fence = Callable[[AsyncConnection], Awaitable[None]]
+
+_FAILURES = (
+    *(SQLAlchemyError, OSError, sqlite3.Error),
+    *(asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError),
+)
 _MIGRATION_LOCK = 0x1C0E57
+# Deleting needs room too, and so does opening the file. A tiny volume keeps a twentieth of itself instead.
+_RESERVE_BYTES = 32 * 2**20
+_FULL = "make room or grow the volume, and consider a smaller --retention-size"
 
 
 class Database:
     def __init__(self, location: str, traffic: Traffic | None = None) -> None:
         """`location` is a path, or a sqlite:// or postgresql:// URL."""
-        url, self._location = _url(location), location
+        url, self._location = engines.url_of(location), location
         self._writing = asyncio.Lock()
+        self._fence: Fence | None = None
         self.traffic = traffic or Traffic()
         self.path = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
-        if self.path:
-            self.name = str(self.path)
-            self._engine = create_async_engine(url, hide_parameters=True)
-            event.listen(self._engine.sync_engine, "connect", _configure_sqlite)
-            event.listen(self._engine.sync_engine, "begin", _begin_sqlite)
-            return
-        public = url.set(drivername="postgresql", query={})
-        self.name = public.render_as_string(hide_password=True)
-        # asyncpg reads libpq's parameters, such as sslmode, only from a DSN.
-        dsn = url.set(drivername="postgresql").render_as_string(hide_password=False)
-        self._engine = create_async_engine(
-            "postgresql+asyncpg://",
-            async_creator=lambda: asyncpg.connect(dsn, timeout=_CONNECT_TIMEOUT, command_timeout=_COMMAND_TIMEOUT),
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
+        self.name = str(self.path) if self.path else url.set(query={}).render_as_string(hide_password=True)
+        self._engine = engines.sqlite_engine(url) if self.path else engines.postgresql_engine(url)
 
     @asynccontextmanager
     async def transaction(self, *, writing: bool = False) -> AsyncIterator[AsyncConnection]:
-        # SQLite has one writer at a time, and would have the others sleep and try again.
-        turn = self._writing if writing and self.path else nullcontext()
-        begin = "BEGIN IMMEDIATE" if writing else "BEGIN"
+        """One that only reads sees a single moment, so that a document is not parted from what it refers to."""
+        options: dict[str, str] = {}
+        if self.path:
+            options["begin"] = "BEGIN IMMEDIATE" if writing else "BEGIN"
+        elif not writing:
+            options["isolation_level"] = "REPEATABLE READ"
         with self.traffic.passing():
-            async with turn, self._connection(begin=begin) as connection, connection.begin():
+            async with self._turn(writing), self._connection(**options) as connection, connection.begin():
+                if writing and self._fence:
+                    await self._fence(connection)
                 yield connection
+
+    @asynccontextmanager
+    async def autocommit(self, *, writing: bool = True) -> AsyncIterator[AsyncConnection]:
+        """No lock is held between its statements, even by a process that is paused."""
+        options = {} if self.path else {"isolation_level": "AUTOCOMMIT"}
+        async with self._turn(writing), self._connection(**options) as connection:
+            yield connection
 
     async def upsert(
         self,
@@ -79,6 +89,23 @@ class Database:
         """The same database, through connections of its own."""
         return aclosing(Database(self._location, self.traffic))
 
+    def behind(self, fence: Fence) -> "Database":
+        """The same connections, on which every writing transaction must first pass the fence."""
+        fenced = copy.copy(self)
+        fenced._fence = fence
+        return fenced
+
+    async def room(self) -> None:
+        """Raises an error if no more evidence should be written to SQLite's disk."""
+        if self.path is None:
+            return
+        try:
+            disk = shutil.disk_usage(self.path.parent)
+        except OSError:  # The write will tell.
+            return
+        if disk.free < min(_RESERVE_BYTES, disk.total // 20):
+            raise StoreError(f"the disk of {self.name} is full, with {wording.size(disk.free)} left; {_FULL}")
+
     def create_file(self) -> None:
         """Evidence is for its owner's eyes, and SQLite gives its journals the mode of the file."""
         if self.path is None:
@@ -95,7 +122,7 @@ class Database:
 
     async def prepare_for_writing(self) -> None:
         if self.path:
-            async with self._connection(begin=None) as connection:
+            async with self.autocommit() as connection:
                 # Takes effect only before the first table, and lets retention give space back.
                 await connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
                 await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
@@ -108,15 +135,20 @@ class Database:
     async def aclose(self) -> None:
         await self._engine.dispose()
 
+    def _turn(self, writing: bool) -> AbstractAsyncContextManager[None]:
+        """SQLite has one writer at a time, and would have the others sleep and try again."""
+        return self._writing if writing and self.path else nullcontext()
+
     @asynccontextmanager
-    async def _connection(self, *, begin: str | None) -> AsyncIterator[AsyncConnection]:
+    async def _connection(self, **options: Any) -> AsyncIterator[AsyncConnection]:
         try:
             async with self._engine.connect() as connection:
-                yield await connection.execution_options(begin=begin)
+                yield await connection.execution_options(**options)
         except _FAILURES as error:
             cause = one_line(getattr(error, "orig", None) or error)
             fix = "check the file, its permissions and the disk" if self.path else "check the server and the URL"
-            raise StoreError(f"cannot use the database {self.name}: {cause}; {fix}") from None
+            is_full = "disk is full" in cause or "No space left" in cause
+            raise StoreError(f"cannot use the database {self.name}: {cause}; {_FULL if is_full else fix}") from None
 
 
 @cache
@@ -136,35 +168,3 @@ def _upsert(
         if values
         else insert.on_conflict_do_nothing(index_elements=keys)
     )
-
-
-def _url(location: str) -> URL:
-    if "://" not in location:
-        return URL.create("sqlite+aiosqlite", database=str(Path(location).expanduser().absolute()))
-    try:
-        url = make_url(location)
-    except (SQLAlchemyError, ValueError):
-        raise StoreError("--database is not a valid URL; give a path or postgresql://USER:PASSWORD@HOST/NAME") from None
-    backend = url.drivername.partition("+")[0]
-    if backend == "sqlite" and url.database and url.database != ":memory:":
-        return _url(url.database)
-    if backend in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+asyncpg")
-    raise StoreError(
-        f"--database cannot be this {backend}:// URL; give the path of a SQLite file, or a postgresql:// URL"
-    )
-
-
-def _configure_sqlite(connection: Any, _: object) -> None:
-    connection.isolation_level = None
-    cursor = connection.cursor()
-    cursor.execute(f"PRAGMA busy_timeout={_BUSY_TIMEOUT_MS}")
-    # Failing nodes are our subject, so a commit must outlive a loss of power.
-    cursor.execute("PRAGMA synchronous=FULL")
-    cursor.close()
-
-
-def _begin_sqlite(connection: Connection) -> None:
-    """A read that turns into a write fails at once if another came between, so a writer says so at the start."""
-    if statement := connection.get_execution_options().get("begin"):
-        connection.exec_driver_sql(statement)

@@ -1,9 +1,9 @@
-"""Enters revisions in the list, the tallies and the feed, within the transaction that stores them."""
+"""Enters incidents in the list, the tallies and the feed, and takes them out, within their own transaction."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.store import tables, tallies
@@ -12,6 +12,10 @@ from collector.store.rows import Row
 
 # How far behind a reader of the stream may fall.
 FEED_LENGTH = 100_000
+_TALLY_KEY = tables.tallies.primary_key.columns.keys()
+_DELETE_EMPTY_TALLY = tables.tallies.delete().where(
+    tables.tallies.c["count"] == 0, *(tables.tallies.c[name] == bindparam(f"own_{name}") for name in _TALLY_KEY)
+)
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,31 @@ async def enter(database: Database, connection: AsyncConnection, entries: Sequen
     await database.upsert(connection, tables.labels, list(labels.values()))
     await database.upsert(connection, incidents, list(after.values()))
     replaced = (before[key] for key in after if key in before)
-    await database.upsert(connection, tables.tallies, tallies.deltas(replaced, after.values()), adding="count")
+    await _count(database, connection, tallies.deltas(replaced, after.values()))
     changes = [{**row, "number": number} for number, row in enumerate(after.values(), head + 1)]
     await connection.execute(tables.changes.insert(), changes)
     head = changes[-1]["number"]
     await connection.execute(tables.feed.update().values(head=head))
     await connection.execute(tables.changes.delete().where(tables.changes.c.number <= head - FEED_LENGTH))
     return {key: before.get(key) for key in after}
+
+
+async def remove(database: Database, connection: AsyncConnection, rows: Sequence[Row]) -> None:
+    """In the writers' turn."""
+    incidents, changes, labels = tables.incidents, tables.changes, tables.labels
+    ids = [row["id"] for row in rows]
+    await connection.execute(incidents.delete().where(incidents.c.id.in_(ids)))
+    earlier = await connection.scalars(changes.delete().where(changes.c.id.in_(ids)).returning(changes.c.label_set))
+    label_sets = {*earlier, *(row["label_set"] for row in rows)}
+    is_used = exists().where(incidents.c.label_set == labels.c.label_set)
+    await connection.execute(labels.delete().where(labels.c.label_set.in_(label_sets), ~is_used))
+    await _count(database, connection, tallies.deltas(rows, ()))
+
+
+async def _count(database: Database, connection: AsyncConnection, deltas: list[Row]) -> None:
+    await database.upsert(connection, tables.tallies, deltas, adding="count")
+    if lowered := [{f"own_{name}": each[name] for name in _TALLY_KEY} for each in deltas if each["count"] < 0]:
+        await connection.execute(_DELETE_EMPTY_TALLY, lowered)
 
 
 def _is_news(entry: Entry, known: Row | None) -> bool:

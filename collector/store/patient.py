@@ -10,7 +10,7 @@ from collector.envelopes.envelope import Envelope
 from collector.envelopes.record import WorkloadKey
 from collector.health import Health
 from collector.incidents.evidence.dossier import Dossier
-from collector.store.records import Batch, StoreError
+from collector.store.records import Batch, Checkpoint, StoreError
 from collector.store.writer import Writer
 
 T = TypeVar("T")
@@ -29,11 +29,8 @@ class PatientWriter:
     async def envelopes(self, cluster: str, keys: Collection[WorkloadKey]) -> list[Envelope]:
         return await self._until_done(lambda: self._writer.envelopes(cluster, keys))
 
-    async def expire_envelopes(self, cluster: str, now: datetime) -> None:
-        await self._until_done(lambda: self._writer.expire_envelopes(cluster, now))
-
-    async def drop_samples(self, cluster: str, *, before: datetime) -> None:
-        await self._until_done(lambda: self._writer.drop_samples(cluster, before=before))
+    async def checkpoint(self, cluster: str, *, since: datetime) -> Checkpoint:
+        return await self._until_done(lambda: self._writer.checkpoint(cluster, since=since))
 
     async def _until_done(self, attempt: Callable[[], Awaitable[T]]) -> T:
         backoff = Backoff(0.5, 5)

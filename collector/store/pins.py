@@ -54,10 +54,10 @@ class Pins:
                 await self.pin(incident, incident.pin)
 
 
-def keeps_sample() -> ColumnElement[Any]:
-    samples = tables.samples.c
+def is_kept_during(
+    cluster: str, start: ColumnElement[Any], end: ColumnElement[Any], node: ColumnElement[str]
+) -> ColumnElement[Any]:
+    """An empty node stands for all."""
     return exists().where(
-        _kept.cluster == samples.cluster,
-        _kept.node == samples.node,
-        samples.at.between(_kept.started_at, _kept.ended_at),
+        _kept.cluster == cluster, (_kept.node == node) | (node == ""), _kept.started_at <= end, _kept.ended_at >= start
     )

@@ -36,7 +36,15 @@ class Watch:
 
 async def read_cursors(connection: AsyncConnection, cluster: str) -> dict[str, Cursor]:
     rows = await connection.execute(select(tables.cursors).where(tables.cursors.c.cluster == cluster))
-    return {row.stream: Cursor(row.version, row.at, row.since) for row in rows}
+    return {row.stream: Cursor(row.version, row.at, row.since, row.confirmed_at) for row in rows}
+
+
+async def expired_until(connection: AsyncConnection, cluster: str) -> datetime | None:
+    own = (_gaps.cluster == cluster, _gaps.source == coverage.EXPIRED)
+    until: datetime | None = await connection.scalar(
+        select(_gaps.ended_at).where(*own).order_by(_gaps.started_at).limit(1)
+    )
+    return until
 
 
 async def read_watches(connection: AsyncConnection, search: Search) -> list[Watch]:
@@ -51,7 +59,8 @@ async def read_watches(connection: AsyncConnection, search: Search) -> list[Watc
         ends = select(func.min(_spans.started_at), func.max(_spans.ended_at)).where(own, _spans.node == "")
         recorded = (await connection.execute(ends)).one()
         times = [*filter(None, recorded), *(at for each in cursors.values() for at in (each.since, each.at))]
-        period = (min(times), max(times)) if times else None
+        kept_since = await expired_until(connection, cluster) or min(times, default=DATED)
+        period = (min(max(min(times), kept_since), max(times)), max(times)) if times else None
         sampled = select(func.count(distinct(_spans.node))).where(own, _spans.node != "")
         if period and cursors:
             sampled = sampled.where(_spans.ended_at >= period[1] - coverage.SAMPLING_SLACK)

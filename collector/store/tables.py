@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -132,6 +133,7 @@ changes = Table(
     Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
     Column("id", Text, nullable=False),
     *_incident_columns(),
+    Index("changes_of_incident", "id"),
 )
 feed = Table("feed", metadata, Column("head", BigInteger, nullable=False))
 
@@ -190,6 +192,23 @@ dossiers = Table(
     Index("dossiers_recent", "cluster", "as_of"),
 )
 
+uses = Table(
+    "uses",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("holder", "target")),
+    Index("uses_of_target", "target"),
+    sqlite_with_rowid=False,
+)
+
+leaders = Table(
+    "leaders",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("holder", "name")),
+    *(Column(name, UtcTime, nullable=False) for name in ("since", "renewed_at")),
+    Column("is_blind", Boolean, nullable=False),
+)
+
 cursors = Table(
     "cursors",
     metadata,
@@ -198,6 +217,7 @@ cursors = Table(
     Column("version", Text, nullable=False),
     Column("since", UtcTime, nullable=False),
     Column("at", UtcTime, nullable=False),
+    Column("confirmed_at", UtcTime),
 )
 
 # An empty node or namespace means all of them, since a key cannot be null.

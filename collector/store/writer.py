@@ -1,12 +1,9 @@
 """The collector's side of the store."""
 
-import asyncio
-from collections import deque
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Protocol
 
-from msgspec import Raw
 from msgspec.structs import replace
 from sqlalchemy import Table, select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -15,21 +12,19 @@ from collector.envelopes.envelope import Envelope
 from collector.envelopes.record import WorkloadKey
 from collector.incidents.bundle import Bundle, Headline
 from collector.incidents.evidence.dossier import Dossier
-from collector.incidents.investigator import Outcome
 from collector.observations import Gap
-from collector.placement.findings import NodeRow
 from collector.signals.sample import Sample
 from collector.store import capacity, envelopes, tables
 from collector.store.database import Database
-from collector.store.documents import StoredSheet, load
+from collector.store.documents import Parcel, load
 from collector.store.filters import Filter, storable
-from collector.store.indexing import Entry, enter
-from collector.store.packing import pack, pack_sharing, unpack
-from collector.store.pins import Pins, keeps_sample
+from collector.store.indexing import Entry, enter, take_turn
+from collector.store.packing import pack, unpack
+from collector.store.pins import Pins
 from collector.store.reader import Reader
 from collector.store.records import Batch, Checkpoint, Revision
 from collector.store.rows import Row, incident_row, label_rows
-from collector.store.sight import read_cursors
+from collector.store.sight import expired_until, read_cursors
 
 
 class Companion(Protocol):
@@ -43,31 +38,18 @@ class Companion(Protocol):
 class Writer:
     def __init__(self, database: Database, companion: Companion | None = None) -> None:
         self._database, self._companion = database, companion
-        self._stored_sheets: deque[str] = deque(maxlen=64)
 
     async def commit(self, batch: Batch) -> None:
         """Revisions, their evidence and the cursors, all or nothing."""
         cluster, measured = batch.cluster, batch.measured
         namespaces = {each.key.namespace for each in measured.usage} | {each.namespace for each in measured.starts}
         revisions = [bundle for outcome in batch.outcomes for bundle in outcome.revisions]
-        parts: dict[str, bytes] = {}
-        bundles = [{"id": bundle.id, "bundle": pack_sharing(bundle, parts)} for bundle in revisions]
-        dossiers = [_dossier_row(cluster, outcome, parts) for outcome in batch.outcomes]
-        sheets = {
-            key: rows
-            for outcome in batch.outcomes
-            for key, rows in outcome.sheets.items()
-            if key not in self._stored_sheets
-        }
-        # A large sheet takes long enough to pack that the watches should go on meanwhile.
-        packed = await asyncio.to_thread(_sheet_rows, sheets, parts) if sheets else []
+        parcel = Parcel()
+        for outcome in batch.outcomes:
+            parcel.add_outcome(cluster, outcome)
         rows: dict[Table, list[Row]] = {
             tables.clusters: [{"name": cluster} | ({} if batch.nodes is None else {"nodes": batch.nodes})],
             tables.namespaces: [{"cluster": cluster, "name": storable(each)} for each in sorted(namespaces)],
-            tables.bundles: bundles,
-            tables.dossiers: dossiers,
-            tables.sheets: packed,
-            tables.parts: _part_rows(parts),
             tables.spans: [
                 {"cluster": cluster, "node": storable(span.node or ""), "started_at": span.start, "ended_at": span.end}
                 for span in batch.spans
@@ -84,13 +66,22 @@ class Writer:
                     "version": storable(cursor.version),
                     "since": cursor.since,
                     "at": cursor.at,
+                    "confirmed_at": cursor.confirmed_at,
                 }
                 for stream, cursor in batch.cursors.items()
             ],
         }
         entries = [_entry(bundle, batch.known_until) for bundle in revisions]
+        await self._database.room()
         async with self._database.transaction(writing=True) as connection:
-            changed = await enter(self._database, connection, entries)
+            expired = set() if batch.known_until else await _expired(connection, cluster, revisions)
+            parcel.drop_bundles(expired)
+            changed = await enter(
+                self._database, connection, [each for each in entries if each.row["id"] not in expired]
+            )
+            if batch.outcomes and not changed:
+                await take_turn(connection)
+            await parcel.write(self._database, connection)
             if self._companion:
                 news = [_revision(changed[each.id], each) for each in revisions if each.id in changed]
                 await self._companion.record(connection, news)
@@ -98,7 +89,6 @@ class Writer:
             await capacity.write(self._database, connection, cluster, measured.starts, measured.gpus)
             for table, values in rows.items():
                 await self._database.upsert(connection, table, values)
-        self._stored_sheets.extend(sheets)
         if self._companion:
             self._companion.committed(batch)
 
@@ -106,13 +96,15 @@ class Writer:
         given = {each.id: each for each in sorted(bundles, key=lambda each: each.revision)}
         bare = [replace(each, pin=None, digests={}) for each in given.values()]
         entries = [_entry(each, each.last_seen, only_if_newer=True) for each in bare]
-        database, parts = self._database, dict[str, bytes]()
+        database, parcel = self._database, Parcel()
+        await database.room()
         async with database.transaction(writing=True) as connection:
             news = await enter(database, connection, entries)
-            packed = [{"id": each.id, "bundle": pack_sharing(each, parts)} for each in bare if each.id in news]
+            for bundle in bare:
+                if bundle.id in news:
+                    parcel.add_bundle(bundle)
+            await parcel.write(database, connection)
             clusters = [{"name": name} for name in sorted({each.row["cluster"] for each in entries})]
-            await database.upsert(connection, tables.bundles, packed)
-            await database.upsert(connection, tables.parts, _part_rows(parts))
             await database.upsert(connection, tables.clusters, clusters)
         adopted = [each for each in given.values() if each.id in news]
         for bundle in adopted:
@@ -129,9 +121,6 @@ class Writer:
     async def envelopes(self, cluster: str, keys: Collection[WorkloadKey]) -> list[Envelope]:
         async with self._database.transaction() as connection:
             return await envelopes.of_workloads(connection, cluster, keys)
-
-    async def expire_envelopes(self, cluster: str, now: datetime) -> None:
-        await envelopes.expire(self._database, cluster, now)
 
     async def unfinished(self, cluster: str, *, or_since: datetime | None = None) -> list[Dossier]:
         columns = tables.dossiers.c
@@ -157,12 +146,14 @@ class Writer:
             samples=[unpack(data, Sample) for data in samples],
         )
 
-    async def drop_samples(self, cluster: str, *, before: datetime) -> None:
-        """Those that bear on an incident are in its bundle, and those around a pinned one are spared."""
-        await Pins(self._database).refresh(since=before)
-        expired = (tables.samples.c.cluster == cluster, tables.samples.c.at < before, ~keeps_sample())
-        async with self._database.transaction(writing=True) as connection:
-            await connection.execute(tables.samples.delete().where(*expired))
+
+async def _expired(connection: AsyncConnection, cluster: str, revisions: Sequence[Bundle]) -> set[str]:
+    """A pod can show a kill for longer than its incident is kept. Found again, that must not pass for news."""
+    resolved = [each for each in revisions if each.resolved_at]
+    if not resolved or (horizon := await expired_until(connection, cluster)) is None:
+        return set()
+    old, stored = {each.id for each in resolved if each.last_seen <= horizon}, tables.incidents.c.id
+    return old and old - set(await connection.scalars(select(stored).where(stored.in_(old))))
 
 
 def _entry(bundle: Bundle, known_until: datetime | None, *, only_if_newer: bool = False) -> Entry:
@@ -171,20 +162,6 @@ def _entry(bundle: Bundle, known_until: datetime | None, *, only_if_newer: bool 
 
 def _revision(before: Row | None, bundle: Bundle) -> Revision:
     return Revision(unpack(before["headline"], Headline) if before else None, bundle.headline())
-
-
-def _part_rows(parts: dict[str, bytes]) -> list[Row]:
-    return [{"digest": digest, "content": pack(Raw(content))} for digest, content in sorted(parts.items())]
-
-
-def _sheet_rows(sheets: dict[str, list[NodeRow]], parts: dict[str, bytes]) -> list[Row]:
-    return [{"id": key, "sheet": pack_sharing(StoredSheet(rows), parts)} for key, rows in sheets.items()]
-
-
-def _dossier_row(cluster: str, outcome: Outcome, parts: dict[str, bytes]) -> Row:
-    dossier = outcome.dossier
-    as_of = None if outcome.unfinished else dossier.as_of
-    return {"cluster": cluster, "key": storable(dossier.key), "as_of": as_of, "dossier": pack_sharing(dossier, parts)}
 
 
 def _gap_row(cluster: str, gap: Gap) -> Row:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from opentelemetry.metrics import CallbackOptions, Observation
 
 from collector import clock, instruments
-from collector.coverage import BLINDING
+from collector.coverage import BLINDING, EXPIRED
 from collector.health import Health
 from collector.incidents.causes import Cause
 from collector.pipeline import Pipeline
+from collector.reloading import Reloader
 from collector.store.filters import Filter
 from collector.store.reader import Reader
 from collector.store.records import StoreError
@@ -23,6 +24,7 @@ Readings = Mapping[tuple[tuple[str, str], ...], float]
 _READ_SECONDS = 2
 _GAUGES = {
     "inquest.ready": ("", "1 if every watch is synced and the database is there."),
+    "inquest.leader": ("", "1 in the collector that watches, and 0 in a standby."),
     "inquest.watch.lag": ("s", "How long ago a watch was last known to be current."),
     "inquest.queue.depth": ("{item}", "What waits in memory."),
     "inquest.nodes": ("{node}", "Nodes, by whether their kubelet can be sampled."),
@@ -38,11 +40,10 @@ class Gauges:
 
     cluster: str
     health: Health
-    pipeline: Pipeline
     store: Reader
-    sinks: Callable[[], list[str]]
+    reloader: Reloader
     sources: Callable[[], Mapping[str, int]]  # `logs` waiting, and nodes `sampled` and `failing`.
-    config_is_valid: Callable[[], bool]
+    pipeline: Pipeline | None = None  # A standby has none.
     _backlogs: list[Backlog] = field(default_factory=list)
     _readings: dict[str, Readings] = field(default_factory=dict)
 
@@ -52,7 +53,7 @@ class Gauges:
         # A counter that appears at 1 shows no increase.
         for cause in Cause:
             instruments.INCIDENTS.add(0, {"category": cause.category.value, "cause": cause.value})
-        for source in (*BLINDING, "summary"):
+        for source in sorted({*BLINDING, "summary"} - {EXPIRED}):
             instruments.GAPS.add(0, {"source": source})
         for result in ("ok", "failed"):
             instruments.SAMPLES.add(0, {"result": result})
@@ -62,16 +63,17 @@ class Gauges:
 
     def read(self) -> None:
         now, sources = clock.now(), self.sources()
-        backlogs = {name: Backlog(cluster=self.cluster, sink=name) for name in self.sinks()}
+        backlogs = {name: Backlog(cluster=self.cluster, sink=name) for name in self.reloader.setup.sinks}
         backlogs |= {each.sink: each for each in self._backlogs}
         lags: dict[str, float] = {}
-        for stream, at in self.pipeline.current_at.items():
+        for stream, at in self.pipeline.current_at.items() if self.pipeline else ():
             resource = stream.partition("/")[0]
             lags[resource] = max(lags.get(resource, 0), (now - at).total_seconds())
-        depths = {**self.pipeline.depths, "logs": sources.get("logs", 0)}
+        depths = {**(self.pipeline.depths if self.pipeline else {}), "logs": sources.get("logs", 0)}
         self._readings = {
             "inquest.ready": {(): not self.health.problems},
-            "inquest.config.valid": {(): self.config_is_valid()},
+            "inquest.leader": {(): self.pipeline is not None},
+            "inquest.config.valid": {(): self.reloader.is_valid},
             "inquest.watch.lag": _by("resource", lags.items()),
             "inquest.queue.depth": _by("queue", depths.items()),
             "inquest.nodes": _by("state", ((state, sources.get(state, 0)) for state in ("sampled", "failing"))),

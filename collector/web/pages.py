@@ -21,7 +21,7 @@ from collector.web.api import named_bundle
 from collector.web.history import History, read_history
 from collector.web.query import FILTERS, Query
 from collector.web.rendering import render
-from collector.web.site import reader_for
+from collector.web.site import SITE, reader_for
 
 _PARAMETERS = (*FILTERS, "unfolded", "cursor")
 _MARKED_FAILURES = _WORKLOADS_PER_PAGE = 50
@@ -90,6 +90,8 @@ async def _history(request: web.Request, reader: Reader, *path: str, **fixed: st
         "given": {name: values for name, values in query.given.items() if name in FILTERS and name not in fixed},
         "filters": {name: values for name, values in whole.given.items() if name in FILTERS},
         "fixed": fixed,
+        # They may name namespaces.
+        "failures": request.app[SITE].health.failures if reader.scope.namespaces is None else {},
         "is_limited": reader.scope.namespaces is not None,
     }
 

@@ -4,7 +4,7 @@ groups:
     rules:
       - alert: InquestIsBlind
         expr: >-
-          max by (job) (inquest_ready) == 0
+          max by (job) (inquest_ready * inquest_leader) == 0
           or min by (job) (max by (job, instance) (inquest_watch_lag_seconds{resource=~"pods|events"})) > 180
           or max by (job) (up{job=~".*inquest.*"}) == 0
           or absent(up{job=~".*inquest.*"})

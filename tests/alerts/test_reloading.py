@@ -8,14 +8,19 @@ from tests.support.scripted import running, until
 
 
 async def test_a_reload_that_fails_in_any_way_leaves_the_daemon_running_and_tells_no_secret(caplog):
-    loads, applied = iter([(Config(), setup_of())]), []
+    first = setup_of()
+    loads = iter([(Config(), first)])
 
     def load():
         return next(loads, None) or int("hunter2")
 
     reloader = Reloader(load)
-    async with running(reloader.run(applied.append)):
+    async with running(reloader.run()):
         signal.raise_signal(signal.SIGHUP)
         await until(lambda: not reloader.is_valid)
     asyncio.get_running_loop().remove_signal_handler(signal.SIGHUP)
-    assert (applied, "the old one stays" in caplog.text, "hunter2" in caplog.text) == ([], True, False)
+    assert (reloader.setup is first, "the old one stays" in caplog.text, "hunter2" in caplog.text) == (
+        True,
+        True,
+        False,
+    )

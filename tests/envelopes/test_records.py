@@ -16,7 +16,7 @@ from collector.incidents.redaction import Redactor
 from collector.observations import Tick
 from collector.replay import NoStore
 from collector.sources.prometheus import Prometheus, Server
-from collector.store import tables
+from collector.store import retention, tables
 from collector.store.writer import Writer
 from tests.envelopes.conftest import WEB, envelope_from, envelope_in, feed
 from tests.support import placing
@@ -165,9 +165,9 @@ async def test_a_recording_without_values_is_the_same_version_and_a_rollback_is_
 async def test_versions_are_capped_and_idle_ones_expire(store):
     await feed(Writer(store), *versions_of(*(container(image=f"web:{n}") for n in range(15))))
     assert len((await envelope_in(Writer(store))).versions) == 10
-    await Writer(store).expire_envelopes("test", at(1250) + timedelta(days=45))
+    await retention.Retention(store, "test", retention.Policy()).apply(at(1250) + timedelta(days=45))
     assert [each.containers[0].image for each in (await envelope_in(Writer(store))).versions] == ["web:14", "web:13"]
-    await Writer(store).expire_envelopes("test", at(0) + timedelta(days=46))
+    await retention.Retention(store, "test", retention.Policy()).apply(at(0) + timedelta(days=46))
     assert await Writer(store).envelopes("test", [WEB]) == []
 
 

@@ -6,7 +6,7 @@ import pytest
 from kubernetes_asyncio.config import incluster_config
 
 from collector.health import Health
-from collector.kube.resources import JOBS, PODS
+from collector.kube.resources import EVENTS, JOBS, PODS
 from collector.observations import Change, Cursor, Listed
 from collector.sources import credentials
 from collector.sources.api import ApiServer
@@ -83,7 +83,7 @@ async def test_an_expired_version_means_a_new_list_and_a_gap(watch, expiry):
 
 
 async def test_a_version_that_expires_under_an_unbroken_watch_is_no_gap(watch):
-    await watch(page(5), stream(then="time out"), stream(EXPIRED), page(9))
+    await watch(page(5), stream(then="time out"), stream(EXPIRED), page(9), what=Stream(EVENTS))
     assert watch.intake.gaps == []
 
 

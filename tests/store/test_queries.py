@@ -11,6 +11,7 @@ from collector.store.filters import BadFilter, Filter, Position
 from collector.store.pins import Pins
 from collector.store.reader import Reader
 from collector.store.records import Batch
+from collector.store.retention import Policy, Retention
 from collector.store.writer import Writer
 from tests.support.incidents import incident, revised
 from tests.support.objects import at, sample
@@ -160,14 +161,14 @@ async def test_a_pin_keeps_the_samples_around_its_chain_also_as_that_grows(store
     await Pins(store).pin(cause, Pin(at(5), "for the review"))
     await writer.adopt([incident("effect", 10, caused_by=cause.id)])
     await writer.commit(Batch("test", samples=[sample(when).sample for when in (-DAY, -60, 60)]))
-    await writer.drop_samples("test", before=at(100))
+    await Retention(store, "test", Policy()).apply(at(100 + DAY))
     (series,) = await reader.series("node-1", Filter())
     assert [when for when, _ in series.signals[0].points] == [at(-60), at(60)]
     assert (await reader.bundle(cause.id)).pin == Pin(at(5), "for the review")
     assert await names(store, pinned=True) == ["cause"]
 
     await Pins(store).unpin(cause)
-    await writer.drop_samples("test", before=at(100))
+    await Retention(store, "test", Policy()).apply(at(100 + DAY))
     assert await reader.series("node-1", Filter()) == []
 
 

@@ -1,11 +1,24 @@
 import asyncio
+import logging
+import shutil
+import sys
+import tempfile
 from contextlib import aclosing
+from pathlib import Path
 
 import click
 
-from collector.cli import options
-from collector.store import schema
+from collector import clock, wording
+from collector.cli import options, terminal
+from collector.cli import retention as retention_flags
+from collector.errors import InquestError
+from collector.store import copying, schema, space
 from collector.store.database import Database
+from collector.store.filters import Filter
+from collector.store.reader import Reader
+from collector.store.retention import Policy, Retention
+
+log = logging.getLogger(__name__)
 
 
 @click.group("db")
@@ -20,8 +33,71 @@ def upgrade(database: str) -> None:
     asyncio.run(_upgrade(database))
 
 
+@command.command()
+@click.argument("source")
+@click.argument("target")
+def copy(source: str, target: str) -> None:
+    """Copy a whole store, such as a SQLite file into PostgreSQL.
+
+    SOURCE and TARGET are paths or postgresql:// URLs. TARGET may hold other clusters. SOURCE is not changed.
+    """
+    asyncio.run(_copy(source, target))
+
+
+@command.command()
+@click.argument("path", metavar="FILE", type=options.FILE)
+@options.database
+def backup(path: Path, database: str) -> None:
+    """Write one moment of the database to a new SQLite FILE, or with - to standard output. Safe beside a collector."""
+    asyncio.run(_back_up(database, path))
+
+
+@command.command()
+@options.database
+@options.cluster(None, "The cluster whose incidents expire by age.  [default: the only one]")
+@retention_flags.flags
+def prune(database: str, cluster: str | None, retention: Policy) -> None:
+    """Apply retention once, for a cluster that has no collector to do so."""
+    asyncio.run(_prune(database, cluster, retention))
+
+
 async def _upgrade(location: str) -> None:
     async with aclosing(Database(location)) as database:
         before, now = await schema.upgrade(database), schema.REVISIONS[-1]
     done = "is already at" if before == now else f"was migrated from {before} to" if before else "was created with"
     click.echo(f"{database.name} {done} schema {now}")
+
+
+async def _copy(origin: str, destination: str) -> None:
+    async with schema.open_for_reading(origin) as source, schema.open_for_writing(destination) as target:
+        with terminal.progress("rows copied:", None) as advance:
+            copied = await copying.copy(source, target, advance)
+    if copied.has_other_hash_key:
+        log.warning("%s has its own key for environment values, so each workload starts a new version", target.name)
+    incidents, clusters = wording.plural(copied.rows["incidents"], "incident"), wording.listing(copied.clusters)
+    click.echo(terminal.text(f"copied {incidents} of {clusters or 'no cluster'} to {target.name}"))
+
+
+async def _back_up(location: str, path: Path) -> None:
+    async with schema.open_for_reading(location, earlier_sqlite_too=True) as database:
+        if str(path) != "-":
+            await copying.back_up(database, path)
+            click.echo(f"{database.name} is backed up to {path}")
+            return
+        if sys.stdout.isatty():
+            raise InquestError("a backup is not text; redirect it to a file, or name one")
+        with tempfile.TemporaryDirectory(prefix="inquest-") as folder:
+            await copying.back_up(database, made := Path(folder) / "backup.db")
+            with made.open("rb") as file:
+                shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+async def _prune(location: str, cluster: str | None, policy: Policy) -> None:
+    async with schema.open_for_reading(location) as database:
+        known = [each.cluster for each in await Reader(database).watches(Filter())]
+        cluster = cluster or (known[0] if len(known) == 1 else None)
+        if cluster is None or cluster not in known:
+            raise InquestError(f"give --cluster as one that the database has: {', '.join(known[:20]) or 'it has none'}")
+        deleted = await Retention(database, cluster, policy).apply(clock.now())
+        incidents = wording.plural(deleted["incidents"] + deleted["brief_waits"], "incident")
+        click.echo(f"deleted {incidents}; {database.name} holds {wording.size(await space.size_in_use(database))}")

@@ -6,10 +6,12 @@ import click
 
 from collector import daemon
 from collector.cli import logs, options, prometheus, serving
+from collector.cli import retention as retention_flags
 from collector.cli import sinks as sink_flags
 from collector.reloading import Reloader
 from collector.sources.live import Access
 from collector.stopping import stop_signal
+from collector.store.retention import Policy
 from collector.web.serving import Server
 
 _ALLOCATIONS_PER_COLLECTION = 20_000
@@ -19,13 +21,20 @@ _ALLOCATIONS_PER_COLLECTION = 20_000
 @options.access
 @options.cluster(None, "The name that incidents are filed under.  [default: the kubeconfig's name for the cluster]")
 @options.database
+@retention_flags.flags
 @options.log_format
 @prometheus.flags
 @prometheus.history
 @serving.flags
 @sink_flags.flags
 def command(
-    cluster: str | None, database: str, log_format: str, server: Server, sinks: sink_flags.Flags, **flags: Any
+    cluster: str | None,
+    database: str,
+    retention: Policy,
+    log_format: str,
+    server: Server,
+    sinks: sink_flags.Flags,
+    **flags: Any,
 ) -> None:
     """Watch a cluster, and store, serve and alert on its incidents, until SIGTERM or Ctrl-C."""
     logs.start(log_format)
@@ -38,6 +47,7 @@ def command(
                 Access(config=reloader.config, **flags),
                 database=database,
                 cluster=cluster,
+                retention=retention,
                 server=server,
                 reloader=reloader,
                 backfill=backfill,

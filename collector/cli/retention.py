@@ -1,0 +1,49 @@
+"""The flags that say what is kept."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from collector import wording
+from collector.cli import options
+from collector.errors import InquestError
+from collector.kube import quantity
+from collector.store.retention import SHORTEST, Policy
+
+# An empty database takes a third of this, and a smaller figure has most likely lost its unit.
+_SMALLEST = 2**20
+
+
+def flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command a `retention`."""
+
+    @options.option(
+        "--retention",
+        metavar="LENGTH",
+        default="30d",
+        show_default=True,
+        help="How long an incident is kept after it has ended, or `off`.",
+    )
+    @options.option(
+        "--retention-size",
+        metavar="SIZE",
+        help="The most that the database may hold, such as 8Gi, or `off`.  [default: for SQLite, 80% of its volume]",
+    )
+    @wraps(command)
+    def with_retention(retention: str, retention_size: str | None, **given: Any) -> Any:
+        return command(retention=_policy(retention, retention_size), **given)
+
+    return with_retention
+
+
+def _policy(age: str, size: str | None) -> Policy:
+    length = None if age == "off" else options.length("--retention", age)
+    if length is not None and length < SHORTEST:
+        raise InquestError(f"--retention is {age}; give at least {wording.duration(SHORTEST)}, or off to keep all")
+    if not size or size == "off":
+        return Policy(length, 0 if size else None)
+    # Prometheus' flag takes 8GB.
+    limit = quantity.whole(size.removesuffix("B"))
+    if limit is None or limit < _SMALLEST:
+        raise InquestError(f"--retention-size is {size!r}; give 1Mi or more, such as 500Mi or 8Gi, or off")
+    return Policy(length, limit)

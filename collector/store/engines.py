@@ -1,0 +1,71 @@
+"""Where a database is, and how connections to it are set up."""
+
+from pathlib import Path
+from typing import Any
+
+import asyncpg
+from sqlalchemy import URL, Connection, event, make_url
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from collector.store.records import StoreError
+
+_BUSY_TIMEOUT_MS = 10_000
+_CONNECT_TIMEOUT, _COMMAND_TIMEOUT = 10, 60
+# A long read lets the log grow. Twice SQLite's own checkpoint size is kept of it afterwards.
+_WAL_KEPT_BYTES = 8 * 2**20
+
+
+def url_of(location: str) -> URL:
+    """`location` is a path, or a sqlite:// or postgresql:// URL."""
+    if "://" not in location:
+        return URL.create("sqlite+aiosqlite", database=str(Path(location).expanduser().absolute()))
+    try:
+        url = make_url(location)
+    except (SQLAlchemyError, ValueError):
+        raise StoreError("--database is not a valid URL; give a path or postgresql://USER:PASSWORD@HOST/NAME") from None
+    backend = url.drivername.partition("+")[0]
+    if backend == "sqlite" and url.database and url.database != ":memory:":
+        return url_of(url.database)
+    if backend in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql")
+    raise StoreError(
+        f"--database cannot be this {backend}:// URL; give the path of a SQLite file, or a postgresql:// URL"
+    )
+
+
+def sqlite_engine(url: URL) -> AsyncEngine:
+    engine = create_async_engine(url, hide_parameters=True)
+    event.listen(engine.sync_engine, "connect", _configure_sqlite)
+    event.listen(engine.sync_engine, "begin", _begin_sqlite)
+    return engine
+
+
+def postgresql_engine(url: URL) -> AsyncEngine:
+    """Nothing outlives a transaction, not even a prepared statement, so that any pooler can stand in between."""
+    settings = {
+        # asyncpg reads libpq's parameters, such as sslmode, only from a DSN.
+        "dsn": url.render_as_string(hide_password=False),
+        "timeout": _CONNECT_TIMEOUT,
+        "command_timeout": _COMMAND_TIMEOUT,
+        "statement_cache_size": 0,
+        "prepared_statement_cache_size": 0,
+        "async_creator_fn": asyncpg.connect,
+    }
+    return create_async_engine("postgresql+asyncpg://", connect_args=settings, pool_pre_ping=True, hide_parameters=True)
+
+
+def _configure_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None
+    cursor = connection.cursor()
+    cursor.execute(f"PRAGMA busy_timeout={_BUSY_TIMEOUT_MS}")
+    cursor.execute(f"PRAGMA journal_size_limit={_WAL_KEPT_BYTES}")
+    # Failing nodes are our subject, so a commit must outlive a loss of power.
+    cursor.execute("PRAGMA synchronous=FULL")
+    cursor.close()
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    """A read that turns into a write fails at once if another came between, so a writer says so at the start."""
+    if statement := connection.get_execution_options().get("begin"):
+        connection.exec_driver_sql(statement)
