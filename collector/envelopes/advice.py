@@ -1,6 +1,7 @@
 """The requests and limits that a record calls for, each with its reason."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,13 +12,15 @@ import msgspec
 
 from collector import wording
 from collector.envelopes.envelope import ContainerEnvelope, Envelope, Usage, VersionEnvelope
-from collector.envelopes.template import Role
+from collector.envelopes.template import Role, Template, differences
 from collector.placement import units
 from collector.placement.findings import Needs
 
 # A limit that stopped it says only that it needs more, so the next step is a large one.
 _PAST_A_LIMIT = Fraction(3, 2)
 _LEAST = {"cpu": 10, "memory": 4 * 2**20, "ephemeral-storage": 2**20}
+# A container runtime needs some memory of its own to start one, and CRI-O refuses a limit below 12Mi.
+_LEAST_MEMORY_LIMIT = 16 * 2**20
 # Below this, a container's logs and scratch files are not worth a request that it does not have.
 _NOTABLE_STORAGE = 64 * 2**20
 
@@ -64,30 +67,49 @@ class Recommendation(msgspec.Struct, kw_only=True):
 
 
 def recommend(envelope: Envelope, version: VersionEnvelope, policy: Policy) -> list[Recommendation]:
+    relatives = relatives_of(envelope, version.template)
     return [
-        _recommend(envelope, container, resource, usage, policy)
+        _recommend(envelope, relatives, container, resource, policy)
         for container in version.containers
         for resource, usage in container.resources.items()
         if _is_worth_it(resource, usage) or failed_at(envelope.versions, container.name, resource)
     ]
 
 
+def relatives_of(envelope: Envelope, *templates: Template) -> list[VersionEnvelope]:
+    """The versions that ran the same code with any resources. What one of them needed, all may need."""
+    return [
+        each
+        for each in envelope.versions
+        if any(not differences(each.template, one, with_resources=False) for one in templates)
+    ]
+
+
+def usages_in(versions: Iterable[VersionEnvelope], container: str, resource: str) -> list[Usage]:
+    return [found.resources[resource] for each in versions if (found := each.container(container))]
+
+
 def failed_at(versions: Iterable[VersionEnvelope], container: str, resource: str) -> int | None:
-    found = (each.container(container) for each in versions)
-    return max((each.resources[resource].failed_at_limit or 0 for each in found if each), default=0) or None
+    return max((each.failed_at_limit or 0 for each in usages_in(versions, container, resource)), default=0) or None
+
+
+def with_highest_peak(usages: Iterable[Usage]) -> Usage:
+    return max(usages, key=lambda each: -1 if each.peak is None else each.peak)
 
 
 def needs_of(envelope: Envelope) -> Needs | None:
-    """Of the whole pod, by the newest version that was sampled or killed."""
-    policy = Policy(min_window=timedelta(0))
+    """Of the whole pod. A version that has only just started says little, so those before it count too."""
+    policy, most, seconds = Policy(min_window=timedelta(0)), Counter[str](), 0
     for version in envelope.versions:
-        totals: dict[str, int] = {}
+        totals = Counter[str]()
         for each in recommend(envelope, version, policy):
             if each.request and each.role != "init":
-                totals[each.resource] = totals.get(each.resource, 0) + each.request
-        if totals:
-            return Needs(totals, min(each.observed_seconds for each in version.containers if each.role == "main"))
-    return None
+                totals[each.resource] += each.request
+        most |= totals
+        seen = min((each.observed_seconds for each in version.containers if each.role == "main"), default=0)
+        if (seconds := max(seconds, seen)) >= Policy.min_window.total_seconds():
+            break
+    return Needs(dict(most), seconds) if most else None
 
 
 def patch(envelope: Envelope, recommendations: Iterable[Recommendation]) -> dict[str, Any]:
@@ -112,13 +134,16 @@ def _is_worth_it(resource: str, usage: Usage) -> bool:
 
 
 def _recommend(
-    envelope: Envelope, container: ContainerEnvelope, resource: str, usage: Usage, policy: Policy
+    envelope: Envelope, relatives: list[VersionEnvelope], container: ContainerEnvelope, resource: str, policy: Policy
 ) -> Recommendation:
+    usage = container.resources[resource]
+    highest = with_highest_peak([usage, *usages_in(relatives, container.name, resource)])
     stopped_at = usage.limit if usage.is_pinned else failed_at(envelope.versions, container.name, resource)
     was_cut_short = resource == "memory" and container.oom_kills > 0
     is_thin = policy.is_thin(container)
     requests = list(_requests(resource, usage, policy, stopped_at, was_cut_short=was_cut_short))
-    limits = list(_limits(resource, usage, policy, stopped_at, was_cut_short=was_cut_short))
+    unset = None if usage.limit else _why_unlimited(resource, is_guess=is_thin and not was_cut_short)
+    limits = [] if unset else list(_limits(resource, usage, highest, policy, stopped_at, was_cut_short=was_cut_short))
     if is_thin:
         why = f"kept, since too little is known to lower it: {policy.thinness(container)}"
         requests += [(usage.request, why)] if usage.request and requests else []
@@ -126,8 +151,7 @@ def _recommend(
     request, request_reason = max(requests, default=(None, "no steady state was seen"), key=lambda each: each[0])
     if limits and (asked := request or usage.request):
         limits.append((asked, "a limit cannot be below the request"))
-    unset = "none is set, and one would only throttle it" if resource == "cpu" else "no usage was seen"
-    limit, limit_reason = max(limits, default=(None, unset), key=lambda each: each[0])
+    limit, limit_reason = max(limits, default=(None, unset or "no usage was seen"), key=lambda each: each[0])
     if container.is_leaking and resource == "memory":
         limit_reason += "; its usage climbed as a leak does, which a higher limit only delays"
     return Recommendation(
@@ -142,6 +166,14 @@ def _recommend(
         is_provisional=is_thin,
         is_lower_bound=bool(stopped_at or was_cut_short),
     )
+
+
+def _why_unlimited(resource: str, *, is_guess: bool) -> str | None:
+    if resource == "cpu":
+        return "none is set, and one would only throttle it"
+    if resource == "ephemeral-storage":
+        return "none is set, and one would also cap the pod's other containers and volumes"
+    return "none is set, and too little is known to set one that would not kill it" if is_guess else None
 
 
 def _requests(
@@ -162,22 +194,26 @@ def _requests(
 
 
 def _limits(
-    resource: str, usage: Usage, policy: Policy, stopped_at: int | None, *, was_cut_short: bool
+    resource: str, usage: Usage, highest: Usage, policy: Policy, stopped_at: int | None, *, was_cut_short: bool
 ) -> Iterator[tuple[int, str]]:
-    if resource == "cpu" and usage.limit is None:
-        return
-    if (peak := usage.peak) is not None:
-        yield _round_up(resource, policy.padded(peak)), f"{describe_peak(resource, usage)}, plus {policy.margin}"
+    if (peak := highest.peak) is not None:
+        seen = describe_peak(resource, highest, is_own=highest is usage)
+        yield _round_up(resource, policy.padded(peak)), f"{seen}, plus {policy.margin}"
+        if resource == "memory":
+            yield _LEAST_MEMORY_LIMIT, "a container runtime needs about that much to start it"
     if stopped_at:
         yield _round_up(resource, math.ceil(stopped_at * _PAST_A_LIMIT)), f"{_stopped(resource, stopped_at)}, plus half"
     elif was_cut_short and peak:
         why = "it was killed before it had all that it wanted, so half again its peak"
         yield _round_up(resource, math.ceil(peak * _PAST_A_LIMIT)), why
+        if usage.limit:
+            yield usage.limit, "kept, since it was killed before it had all that it wanted"
 
 
-def describe_peak(resource: str, usage: Usage) -> str:
+def describe_peak(resource: str, usage: Usage, *, is_own: bool) -> str:
     phases = {usage.exceptional_peak: "exceptional", usage.steady_peak: "steady", usage.startup_peak: "start-up"}
-    return f"its {phases[usage.peak]} peak is {units.show(resource, usage.peak or 0)}"
+    where = "" if is_own else " in a version with other resources"
+    return f"its {phases[usage.peak]} peak{where} is {units.show(resource, usage.peak or 0)}"
 
 
 def _stopped(resource: str, limit: int) -> str:

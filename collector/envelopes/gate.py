@@ -43,7 +43,7 @@ class Basis:
 
     version: VersionEnvelope
     changes: list[str]
-    # The versions that ran the same code with other resources, whose kills hold for this one too.
+    # The versions that ran the same code with other resources, whose peaks and kills hold for this one too.
     relatives: list[VersionEnvelope]
 
     @classmethod
@@ -52,11 +52,7 @@ class Basis:
         candidate = envelope.candidate or envelope.versions[0].template
         known = (each for each in envelope.versions if not differences(each.template, candidate))
         version = next(known, envelope.versions[0])
-        relatives = [
-            each
-            for each in envelope.versions
-            if any(not differences(each.template, one, with_resources=False) for one in (version.template, candidate))
-        ]
+        relatives = advice.relatives_of(envelope, version.template, candidate)
         return cls(version, differences(version.template, candidate), relatives)
 
     def record_of(self, container: Container, spec: PodSpec) -> ContainerEnvelope | None:
@@ -83,17 +79,18 @@ def judge_usage(spec: PodSpec, basis: Basis | None, standard: Standard) -> Itera
             if container in lasting and not (shared and resource in shared.requests):
                 yield from _request(container.name, resource, request, [usage], standard.policy)
             if limit and usage and record and basis:
-                failed_at = advice.failed_at(basis.relatives, record.name, resource)
-                yield from _limit(container.name, resource, limit, usage, failed_at)
+                others = advice.usages_in(basis.relatives, record.name, resource)
+                yield from _limit(container.name, resource, limit, [usage], others)
     for resource in standard.resources if shared else ():
         asked, limits = (requests.amounts(each) for each in (shared.requests, shared.limits)) if shared else ({}, {})
         usages = [record.resources[resource] if (record := records[each.name]) else None for each in lasting]
         if resource in asked:
             yield from _request(None, resource, asked[resource], usages, standard.policy)
         # Their peaks need not have come together, so the highest one alone is sure.
-        if limits.get(resource) and (usage := max(filter(None, usages), key=lambda each: each.peak or 0, default=None)):
-            failed_at = max(each.failed_at_limit or 0 for each in usages if each)
-            yield from _limit(None, resource, limits[resource], usage, failed_at)
+        if limits.get(resource) and basis and any(usages):
+            names = [record.name for each in lasting if (record := records[each.name])]
+            others = [each for name in names for each in advice.usages_in(basis.relatives, name, resource)]
+            yield from _limit(None, resource, limits[resource], list(filter(None, usages)), others)
 
 
 def _figures(container: Container, resource: str) -> tuple[int | None, int | None]:
@@ -157,13 +154,14 @@ def _request(
         )
 
 
-def _limit(name: str | None, resource: str, limit: int, usage: Usage, failed_at: int | None) -> Iterator[Check]:
-    stopped_at = usage.limit if usage.is_pinned else failed_at
+def _limit(name: str | None, resource: str, limit: int, own: list[Usage], others: list[Usage]) -> Iterator[Check]:
+    usage = advice.with_highest_peak([*own, *others])
+    stopped_at = max((each.limit if each.is_pinned else each.failed_at_limit) or 0 for each in (*own, *others))
     if stopped_at and limit <= stopped_at:
         how = {"cpu": "pinned it", "memory": "OOM-killed it"}.get(resource, "had it evicted")
         needed, words = stopped_at + 1, f"is not above {units.show(resource, stopped_at)}, the limit that {how}"
     elif usage.peak is not None:
-        needed, seen = usage.peak, advice.describe_peak(resource, usage)
+        needed, seen = usage.peak, advice.describe_peak(resource, usage, is_own=usage in own)
         words = f"is too low: {seen}" if limit < needed else f"is enough: {seen}"
     else:
         return

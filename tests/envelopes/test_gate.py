@@ -29,6 +29,9 @@ def records(tmp_path_factory):
     bare = pod("primary", metadata={"namespace": "db"}, spec={"containers": [container("postgres")]})
     evidence = [each for item in (running, bare) for each in (item, *sampled(item, three_phases, range(0, 7200, 30)))]
     evidence += [hungry, *sampled(hungry, 100, range(0, 7200, 30))]
+    for version, cpu, memory, used in (("aaa", "500m", 900, 500), ("bbb", "2", 200, 100)):
+        item = replica(web(limits={"cpu": cpu}, name="resized"), version=version, created=900 - memory)
+        evidence += [item, *sampled(item, memory, range(0, 7200, 60), cpu=used)]
     return write(tmp_path_factory.mktemp("gate") / "inquest.db", lambda writer: feed(writer, *evidence))
 
 
@@ -69,6 +72,17 @@ def refusals(verdict):
             web(name="hungry", limits={"memory": "300Mi"}),
             "",
             [("limit", "memory limit 300Mi is not above 300Mi, the limit that OOM-killed it")],
+        ),
+        (
+            web(name="resized", limits={"cpu": "500m", "memory": "300Mi"}),
+            "",
+            [
+                ("limit", "cpu limit 500m is not above 500m, the limit that pinned it"),
+                (
+                    "limit",
+                    "memory limit 300Mi is too low: its start-up peak in a version with other resources is 900Mi",
+                ),
+            ],
         ),
         (
             web(name="new", memory="100Mi"),

@@ -269,3 +269,22 @@ async def test_prometheus_fills_in_the_past_of_a_replicasets_pods_and_counts_no_
     assert counts == [240 + 60 + 121 + 1] * 2
     assert (main_of(envelope).window.sources, phases(envelope)) == (["kubelet", "prometheus"], [500, 200, 400])
     assert main_of(envelope).resources["cpu"].percentiles["p95"] == pytest.approx(250, rel=0.01)
+
+
+async def test_a_patch_does_not_make_it_forget_the_peak_of_the_same_code():
+    patched = replica(deployment(container(limits={"memory": "580Mi"})), version="bbb", created=7200)
+    evidence = [POD, *sampled(POD, three_phases, TWO_HOURS), seen(patched, 7200)]
+    memory = advised(await envelope_from(*evidence, *sampled(patched, 200, range(7200, 14_400, 60))))
+    assert (memory.limit / MI, "in a version with other resources is 500Mi" in memory.limit_reason) == (580, True)
+
+
+async def test_thin_evidence_sets_no_first_limit_and_none_is_too_small_to_start_with():
+    item = replica(deployment(container()))
+    envelope = await envelope_from(item, *sampled(item, 1, [0, 10]))
+    assert (advised(envelope).limit, advised(envelope, min_window=timedelta(0)).limit) == (None, 16 * MI)
+
+
+async def test_a_replica_that_has_just_started_does_not_speak_for_the_workload():
+    new = replica(deployment(container(image="web:2")), version="bbb", created=7200)
+    envelope = await envelope_from(POD, *sampled(POD, 200, TWO_HOURS), seen(new, 7200), *sampled(new, 5, [7210]))
+    assert advice.needs_of(envelope).requests["memory"] == 230 * MI
