@@ -139,7 +139,7 @@ def _container(
     evicted = any(each.is_storage_limit for each in failures)
     failed_at = {
         "cpu": None,
-        "memory": _highest(each.limit for each in kills if each.kills),
+        "memory": _highest(each.limit for each in kills),
         "ephemeral-storage": own.limits.get("ephemeral-storage") if evicted else None,
     }
     # A job's start is its work, and so is an init container's.

@@ -27,7 +27,8 @@ MAX_VERSIONS = 10
 # A sample stands for the time since the one before, so that a node that is sampled more often weighs no more.
 LONGEST_STEP_SECONDS, _FIRST_STEP_SECONDS = 300, 10
 _IDLE_TRACKS, _IDLE_SECONDS = 64, 3600
-_MAX_FAILURES = 100
+# Recent ones are not summed, since more of the same minutes may be on their way.
+_MAX_FAILURES, _MAX_RECENT_FAILURES, _RECENT = 100, 5000, timedelta(hours=1)
 _SUM = "sum "
 
 Keyer = Callable[[str], str]
@@ -47,10 +48,7 @@ def fold(record: Record, delta: Delta, keyed: Keyer) -> None:
         for container in stint.readings:
             _fold_readings(record, version, stint, container)
         for incident, failure in stint.failures.items():
-            if incident in record.failures or record.summed_until is None or failure.at > record.summed_until:
-                earlier = record.failures.get(incident, failure)
-                if failure.kills >= earlier.kills or failure.at >= earlier.at:
-                    record.failures[incident] = replace(failure, version=earlier.version or version.id)
+            _fold_failure(record, incident, replace(failure, version=version.id))
     for incident in delta.withdrawn:
         record.failures.pop(incident, None)
     keep(record, sorted(record.versions, key=lambda each: (each.newest_pod_at, each.last_seen), reverse=True))
@@ -84,12 +82,17 @@ def _version(record: Record, template: Template, at: datetime, created_at: datet
     """Found by likeness and not by digest, since a recording of the same pods lacks their environment's values."""
     alike = [each for each in record.versions if not differences(comparable(each.template, template), template)]
     if known := min(alike, key=lambda each: max(each.first_seen - at, at - each.last_seen, timedelta(0)), default=None):
-        has_values = any(value for each in template.containers for value in each.env.values())
-        known.template = template if has_values else known.template
+        # A recording has the references to Secrets and fields, but not the values beside them.
+        if _known_values(template) >= max(1, _known_values(known.template)):
+            known.template = template
         return known
     identity = hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:10]
     record.versions.append(Version(identity, template, at, at, created_at))
     return record.versions[-1]
+
+
+def _known_values(template: Template) -> int:
+    return sum(bool(value) for each in template.containers if not each.injected for value in each.env.values())
 
 
 def _fold_readings(record: Record, version: Version, stint: Stint, container: str) -> None:
@@ -133,6 +136,24 @@ def _note_peaks(usage: ContainerUse, values: dict[str, int]) -> None:
             use.other_peak = value
 
 
+def _fold_failure(record: Record, incident: str, failure: Failure) -> None:
+    summed = 0
+    if earlier := record.failures.get(incident):
+        if failure.kills < earlier.kills + earlier.summed_kills and failure.at < earlier.at:
+            return
+        failure, summed = replace(failure, version=earlier.version), earlier.summed_kills
+    elif until := record.summed_until:
+        if failure.at <= until:
+            # It may be in a sum already, but the limit that killed it must not go unknown.
+            _add_to_sum(record, replace(failure, kills=0, incidents=0))
+            return
+        if any(each <= until for each in failure.kill_times):
+            summed = failure.kills - sum(each > until for each in failure.kill_times)
+    record.failures[incident] = replace(
+        failure, kills=max(0, failure.kills - summed), summed_kills=summed, kill_times=()
+    )
+
+
 def _close_tracks(record: Record) -> None:
     ends = {name: track.counted[-1][1] if track.counted else 0 for name, track in record.tracks.items()}
     newest = max(ends.values(), default=0)
@@ -148,16 +169,23 @@ def _sum_up_failures(record: Record) -> None:
     singles = sorted(
         (each for each in record.failures.items() if not each[0].startswith(_SUM)), key=lambda each: each[1].at
     )
-    for incident, failure in singles[:-_MAX_FAILURES]:
-        del record.failures[incident]
-        key = f"{_SUM}{failure.version} {failure.cause} {failure.container}"
-        total = record.failures.get(key) or Failure(cause=failure.cause, at=failure.at, incidents=0)
-        record.failures[key] = replace(
-            failure,
-            kills=total.kills + failure.kills,
-            incidents=total.incidents + 1,
-            limit=max(total.limit or 0, failure.limit or 0) or None,
-            is_leak=total.is_leak or failure.is_leak,
-            is_storage_limit=total.is_storage_limit or failure.is_storage_limit,
-        )
+    for place, (incident, failure) in enumerate(singles[:-_MAX_FAILURES]):
+        if singles[-1][1].at - failure.at < _RECENT and len(singles) - place <= _MAX_RECENT_FAILURES:
+            return
+        _add_to_sum(record, record.failures.pop(incident))
         record.summed_until = max(failure.at, record.summed_until or failure.at)
+
+
+def _add_to_sum(record: Record, failure: Failure) -> None:
+    key = f"{_SUM}{failure.version} {failure.cause} {failure.container}"
+    total = record.failures.get(key) or Failure(cause=failure.cause, at=failure.at, incidents=0)
+    record.failures[key] = replace(
+        total,
+        version=failure.version,
+        container=failure.container,
+        kills=total.kills + failure.kills,
+        incidents=total.incidents + failure.incidents,
+        limit=max(total.limit or 0, failure.limit or 0) or None,
+        is_leak=total.is_leak or failure.is_leak,
+        is_storage_limit=total.is_storage_limit or failure.is_storage_limit,
+    )

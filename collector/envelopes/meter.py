@@ -176,6 +176,7 @@ def _failure_of(bundle: Bundle) -> Failure | None:
             container=bundle.container,
             kills=len(kills) + oom.kills_omitted,
             limit=max((each.limit or 0 for each in kills if each.cause is not Cause.NODE_MEMORY), default=0) or None,
+            kill_times=tuple(each.at for each in kills),
             is_leak=oom.pattern is Pattern.LEAK,
         )
     is_eviction = bundle.category is Category.NODE_PRESSURE_EVICTION and bundle.cause is not Cause.PRESSURE_ADMISSION

@@ -72,7 +72,7 @@ class Track(msgspec.Struct, array_like=True):
     trends: dict[str, Trend] = {}
 
 
-class Failure(msgspec.Struct, frozen=True, kw_only=True):
+class Failure(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cause: Cause
     at: datetime
     container: str | None = None
@@ -82,6 +82,8 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
     is_storage_limit: bool = False
     version: str = ""
     incidents: int = 1
+    kill_times: tuple[datetime, ...] = ()  # Of the latest kills. Not stored.
+    summed_kills: int = 0  # Of its earlier ones, which are in a sum and not in `kills`.
 
 
 class Record(msgspec.Struct, omit_defaults=True):

@@ -16,6 +16,8 @@ from collector.sources.prometheus import NoHistory, Prometheus
 
 STEP_SECONDS = 60
 _POINTS_PER_QUERY, _MAX_STEPS = 100_000, 10_000
+# A pod's name has no more of its ReplicaSet's, so a longer one loses the hash that tells its versions apart.
+_LONGEST_PREFIX = 58
 # The most of each step, so that no peak that was scraped is lost. A rate needs two scrapes.
 _USAGE = {
     "memory": "max_over_time(container_memory_working_set_bytes{%s}[1m])",
@@ -38,10 +40,9 @@ async def usage_of(prometheus: Prometheus, pods: Sequence[PodRecord], start: int
     """Of pods with one template, and of a ReplicaSet's earlier ones. A reading's `pod` is a bare name."""
     owner = pods[0].owner
     # Every pod of a ReplicaSet has had its template. Any other name may have meant another pod before.
-    born = (
-        {} if owner and owner.kind == "ReplicaSet" else {each.name: each.created_at or each.first_seen for each in pods}
-    )
-    names = "|".join(map(re.escape, born)) if born or not owner else f"{re.escape(f'{owner.name}-'[:58])}[a-z0-9]{{5}}"
+    is_told_by_name = owner and owner.kind == "ReplicaSet" and len(owner.name) < _LONGEST_PREFIX
+    born = {} if is_told_by_name else {each.name: each.created_at or each.first_seen for each in pods}
+    names = "|".join(map(re.escape, born)) if born or not owner else f"{re.escape(owner.name)}-[a-z0-9]{{5}}"
     namespace, pattern = (msgspec.json.encode(each).decode() for each in (pods[0].namespace, names))
     selector = f'namespace={namespace}, pod=~{pattern}, container!="", container!="POD"'
     found: defaultdict[tuple[str, str], defaultdict[int, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))

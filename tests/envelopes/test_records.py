@@ -11,11 +11,17 @@ from collector.backfill import Backfill
 from collector.config import Prometheus as Settings
 from collector.envelopes import advice
 from collector.envelopes.advice import Policy
-from collector.envelopes.record import WorkloadKey
+from collector.envelopes.envelope import envelope_of
+from collector.envelopes.folding import fold
+from collector.envelopes.record import Delta, Failure, Record, Stint, WorkloadKey
+from collector.envelopes.template import of_manifest
+from collector.incidents.causes import Cause
 from collector.incidents.redaction import Redactor
+from collector.kube.records import PodRecord
 from collector.observations import Tick
 from collector.replay import NoStore
 from collector.sources.prometheus import Prometheus, Server
+from collector.sources.prometheus_usage import usage_of
 from collector.store import tables
 from collector.store.writer import Writer
 from tests.envelopes.conftest import WEB, envelope_from, envelope_in, feed
@@ -26,6 +32,7 @@ from tests.support.usage import container, deployment, replica, sampled, three_p
 
 SIZED = container(requests={"cpu": "1", "memory": "1Gi"}, limits={"memory": "1Gi"})
 POD = replica(deployment(SIZED))
+TEMPLATE = of_manifest(POD, Redactor())
 TWO_HOURS = range(0, 7200, 15)
 
 
@@ -288,3 +295,47 @@ async def test_a_replica_that_has_just_started_does_not_speak_for_the_workload()
     new = replica(deployment(container(image="web:2")), version="bbb", created=7200)
     envelope = await envelope_from(POD, *sampled(POD, 200, TWO_HOURS), seen(new, 7200), *sampled(new, 5, [7210]))
     assert advice.needs_of(envelope).requests["memory"] == 230 * MI
+
+
+async def test_a_name_too_long_to_tell_versions_apart_claims_no_other_pod():
+    class Asked(list):
+        async def range(self, query, *period):
+            return self.append(query) or []
+
+    asked, item = Asked(), seen(replica(deployment(SIZED, name="w" * 60)))
+    await usage_of(asked, [PodRecord.of(item.object, item.at)], 0, 60)
+    assert "00000" in asked[0]
+
+
+async def test_a_recording_does_not_make_it_forget_the_values_that_it_knew():
+    reference = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    old, new = (
+        replica(deployment(container(env=[reference, {"name": "A", "value": value}])), version=value) for value in "xy"
+    )
+    ledger = NoStore()
+    for item in (old, Redactor().manifest(old), new):
+        await feed(ledger, item, *sampled(item, 9, [0]))
+    assert len((await envelope_in(ledger)).versions) == 2
+
+
+def kill(record, incident, *times, limit=MI):
+    failure = Failure(
+        cause=Cause.MEMORY_LIMIT,
+        at=at(times[-1]),
+        container="main",
+        kills=len(times),
+        limit=limit,
+        kill_times=tuple(map(at, times)),
+    )
+    stint = Stint(incident, TEMPLATE, at(0), failures={incident: failure})
+    fold(record, Delta(WEB, {(incident, 0, "kubelet"): stint}), str)
+
+
+def test_each_kill_counts_once_among_more_failures_than_are_kept_singly():
+    record = Record()
+    for rounds in (1, 2, 3, 3):
+        for number in range(150):
+            kill(record, f"pod-{number}", *range(0, rounds * 7200, 7200))
+    kill(record, "late", 5, limit=9 * MI)
+    main = main_of(envelope_of("test", WEB, record))
+    assert (main.oom_kills, main.resources["memory"].failed_at_limit) == (450, 9 * MI)
