@@ -1,5 +1,6 @@
 """Reads what a person plans for `fit` and `gate`: manifests, the shape of a node, and the cluster to try them on."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from collector.kube import quantity
 from collector.kube.decoding import Decoder, Unreadable
 from collector.kube.meta import Described, ObjectMeta, ObjectReference, View
 from collector.kube.node import Node, NodeSpec, NodeStatus, Taint
+from collector.kube.policy import LimitRange, ResourceQuota
 from collector.kube.records import PodRecord
 from collector.kube.storage import Claim
 from collector.placement.cluster import Cluster, NodeInfo
@@ -26,6 +28,8 @@ from collector.placement.manifests import Manifest, planned_claim
 from collector.sources import files
 from collector.sources.dumps.items import Item
 from collector.sources.dumps.objects import change_of
+
+log = logging.getLogger(__name__)
 
 MAX_REPLICAS = 5000
 _SHAPES = "give a node's name, a Node's manifest, or cpu=8,memory=32Gi,label:KEY=VALUE,taint:KEY=VALUE:NoSchedule"
@@ -72,7 +76,11 @@ class Plan:
     min_replicas: dict[str, int] = field(default_factory=dict)  # Of the workloads that an autoscaler scales.
 
     def added_to(self, cluster: Cluster) -> Cluster:
-        """What is in the cluster already stays as it is there."""
+        """Quotas and LimitRanges take their new terms. Anything else that is in the cluster stays as it is there."""
+        for each in self.objects:
+            old = cluster.get(type(each), each.metadata.name, each.metadata.namespace)
+            if isinstance(each, ResourceQuota | LimitRange) and old:
+                cluster = cluster.with_objects([msgspec.structs.replace(old, spec=each.spec)])
         new = [
             each for each in self.objects if not cluster.get(type(each), each.metadata.name, each.metadata.namespace)
         ]
@@ -114,7 +122,7 @@ async def prepare(
         raise InquestError(
             f"{too_many[0]} asks for {too_many[0].replicas:,} replicas; give --replicas, up to {MAX_REPLICAS:,}"
         )
-    growth = Growth(node_shape(shape, now), max_new_nodes) if shape else None
+    growth = Growth(node_shape(shape, now), max_new_nodes, is_made_up=shape not in now.nodes) if shape else None
     fitter = Fitter(now, at=clock.now(), growth=growth)
     # A dump of nodes and DaemonSets without their pods: those have their room all the same.
     for document in unseen_daemons:
@@ -137,11 +145,26 @@ def read_manifests(paths: Sequence[Path], namespace: str) -> Plan:
             elif (change := change_of(Item(document))) and isinstance(item := change.object, Described):
                 item.metadata.namespace = item.metadata.namespace or (namespace if change.resource.namespaced else "")
                 plan.objects.append(item)
+            elif _has_containers(document.get("spec")):
+                kind, name = document["kind"], document["metadata"].get("name")
+                log.warning("%s %s is passed over: it has containers, but no pod template that is known", kind, name)
         except Unreadable as error:
             raise InquestError(f"{document['kind']} {document['metadata'].get('name')} is not valid: {error}") from None
     if not plan.manifests:
         raise InquestError("no Pod or workload is in what -f names; give a manifest, or what `helm template` writes")
     return plan
+
+
+def _has_containers(value: object) -> bool:
+    left = [value]
+    while left:
+        if isinstance(each := left.pop(), dict):
+            if isinstance(each.get("containers"), list):
+                return True
+            left += each.values()
+        elif isinstance(each, list):
+            left += each
+    return False
 
 
 def node_shape(text: str, cluster: Cluster) -> NodeInfo:

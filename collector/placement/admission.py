@@ -61,7 +61,7 @@ class Quotas:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._taken: dict[tuple[str, str, str], int] = {}
+        self._used: dict[tuple[str, str, str], int] = {}
 
     def exceeded(self, spec: PodSpec, claims: list[Claim], namespace: str) -> list[str]:
         return [
@@ -72,8 +72,8 @@ class Quotas:
         ]
 
     def charge(self, spec: PodSpec, claims: list[Claim], namespace: str, times: int = 1) -> None:
-        for place, cost, _, _ in list(self._charges(spec, claims, namespace)):
-            self._taken[place] = self._taken.get(place, 0) + cost * times
+        for place, cost, used, _ in list(self._charges(spec, claims, namespace)):
+            self._used[place] = max(0, used + cost * times)
 
     def _charges(
         self, spec: PodSpec, claims: list[Claim], namespace: str
@@ -82,11 +82,18 @@ class Quotas:
             costs = _costs(spec) | _claim_costs(claims)
             for key in (key for key in quota.spec.hard if costs.get(key)):
                 place, resource = (namespace, quota.metadata.name, key), _resource(key)
-                used, hard = (
-                    requests.amount(resource, quantity.exact(each.get(key)))
-                    for each in (quota.status.used, quota.spec.hard)
-                )
-                yield place, costs[key], max(0, used + self._taken.get(place, 0)), hard
+                if place not in self._used:
+                    self._used[place] = self._used_at_first(quota, key)
+                hard = requests.amount(resource, quantity.exact(quota.spec.hard[key]))
+                yield place, costs[key], self._used[place], hard
+
+    def _used_at_first(self, quota: ResourceQuota, key: str) -> int:
+        if key in quota.status.used:
+            return requests.amount(_resource(key), quantity.exact(quota.status.used[key]))
+        # One that is yet to be made will count the pods that run already.
+        namespace = quota.metadata.namespace
+        specs = (pod.spec for group in self._cluster.groups(namespace.__eq__) for pod in group.pods)
+        return sum(_costs(each).get(key, 0) for each in specs if quota in _quotas(each, namespace, self._cluster))
 
 
 def _outside(item: LimitRangeItem, asked: Amounts, limits: Amounts) -> Iterator[str]:

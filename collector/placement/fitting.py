@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import count, islice
 
 import msgspec
+from msgspec.structs import replace
 
 from collector.kube.pod import PodSpec
 from collector.kube.policy import LimitRange, ResourceQuota
@@ -47,6 +48,7 @@ class Growth:
 
     shape: NodeInfo
     most: int
+    is_made_up: bool = False  # So its own pods do not tell which DaemonSets it would run.
 
 
 class Fitter:
@@ -56,6 +58,13 @@ class Fitter:
         self.cluster, self._at, self._growth = cluster, at, growth
         self._quotas = admission.Quotas(cluster)
         self._added = 0
+        # A pod of each DaemonSet that a new node may get. A running one's affinity is only the name of its node.
+        self._daemons = {
+            _controller(pod): replace(pod, spec=replace(pod.spec, affinity=None))
+            for node in (cluster.nodes.values() if growth and growth.is_made_up else ())
+            for pod in node.pods
+            if pod.is_daemon
+        }
 
     def take_away(self, pods: Iterable[PodRecord]) -> None:
         """The pods that a rollout replaces give back their room and their quota."""
@@ -68,6 +77,8 @@ class Fitter:
         spec = manifest.admitted(self.cluster)
         first, _ = manifest.replica(0, spec, self.cluster)
         hosts = self._hosts_of_daemon(first) if manifest.kind == "DaemonSet" else None
+        if hosts is not None:
+            self._daemons[_controller(first)] = first
         wanted = len(hosts) if hosts is not None else manifest.replicas if replicas is None else replicas
         result = Fit(
             namespace=manifest.namespace,
@@ -105,7 +116,7 @@ class Fitter:
                 return
             self.cluster = self.cluster.with_objects(claims)
             if hosts is not None:
-                pod.spec = msgspec.structs.replace(pod.spec, node_name=hosts[index])
+                pod.spec = replace(pod.spec, node_name=hosts[index])
             trial = Trial(pod, self.cluster)
             node = _take_turn(trial, turns) or self._grow(pod, turns)
             result.unchecked += [each for each in trial.unchecked if each not in result.unchecked]
@@ -122,18 +133,18 @@ class Fitter:
                 return
 
     def _hosts_of_daemon(self, pod: PodRecord) -> list[str]:
-        nodes = self.cluster.nodes.values()
-        return [
-            each.name
-            for each in nodes
-            if not (node_affinity.blockers(pod.spec, each) or taint_toleration.untolerated(pod.spec, each.node))
-        ]
+        return [each.name for each in self.cluster.nodes.values() if _would_run_on(pod, each)]
 
     def _grow(self, pod: PodRecord, turns: deque[str]) -> str | None:
         if self._growth is None or self._added >= self._growth.most:
             return None
         name = f"new-node-{self._added + 1}"
-        grown = shapes.add_like(self.cluster, self._growth.shape, name)
+        shape = self._growth.shape
+        shape = shape.holding(each for each in shape.pods if _controller(each) not in self._daemons)
+        grown = shapes.add_like(self.cluster, shape, name)
+        for daemon in self._daemons.values():
+            if _would_run_on(daemon, grown.nodes[name]):
+                grown = grown.with_pod(replace(daemon, uid=f"{daemon.uid}@{name}"), name)
         if not Trial(pod, grown).fits(grown.nodes[name]):
             return None
         self.cluster, self._added = grown, self._added + 1
@@ -147,6 +158,14 @@ class Fitter:
                     volume_binding.bound_on(claim, self.cluster, self.cluster.nodes[node])
                 )
         self.cluster = self.cluster.with_pod(pod, node)
+
+
+def _controller(pod: PodRecord) -> tuple[str, str]:
+    return pod.namespace, pod.owner.name if pod.owner else ""
+
+
+def _would_run_on(daemon: PodRecord, node: NodeInfo) -> bool:
+    return not (node_affinity.blockers(daemon.spec, node) or taint_toleration.untolerated(daemon.spec, node.node))
 
 
 def _take_turn(trial: Trial, turns: deque[str]) -> str | None:

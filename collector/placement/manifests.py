@@ -28,6 +28,7 @@ _EVERY_DAEMON = tuple(
     for state in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
 _SCALED = ("Deployment", "StatefulSet", "ReplicaSet", "Rollout")
+_BUILT_IN = ("Pod", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
 _MAKES = {"Rollout": "ReplicaSet", "Deployment": "ReplicaSet", "CronJob": "Job"}
 _VERSION_LABELS = {
     "Deployment": "pod-template-hash",
@@ -78,9 +79,12 @@ class Manifest:
             spec = {"template": document}
         elif kind == "CronJob" and isinstance(spec, dict) and isinstance(job := spec.get("jobTemplate"), dict):
             spec = job.get("spec")
-        if not isinstance(spec, dict) or not isinstance(template := spec.get("template"), dict):
-            return None
-        if not isinstance(template.get("spec"), dict) or "containers" not in template["spec"]:
+        template = spec.get("template") if isinstance(spec, dict) else None
+        if not (
+            isinstance(template, dict) and isinstance(template.get("spec"), dict) and template["spec"].get("containers")
+        ):
+            if kind in _BUILT_IN and document.get("apiVersion") in ("v1", "apps/v1", "batch/v1"):
+                raise Unreadable("it has no containers; check the spelling and indentation of its spec")
             return None
         parsed, metadata = (
             _SPEC.decode(msgspec.json.encode(spec)),
@@ -90,7 +94,7 @@ class Manifest:
         counts = [count for count in (parsed.replicas, parsed.parallelism) if count is not None] or [1]
         replicas = min(counts[0], parsed.completions or counts[0])
         labels = parsed.template.metadata.labels | ({_VERSION_LABELS[kind]: "new"} if kind in _VERSION_LABELS else {})
-        name = metadata.name or "unnamed"
+        name = metadata.name or str((document.get("metadata") or {}).get("generateName") or "unnamed")
         return cls(
             kind,
             metadata.namespace or namespace,

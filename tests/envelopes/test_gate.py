@@ -196,3 +196,48 @@ def test_the_command_prints_the_arithmetic_and_exits_1(records, tmp_path):
 def test_a_wrong_flag_is_named(gate, flag):
     with pytest.raises(InquestError, match=flag.split()[1]):
         gate(web(), flags=flag)
+
+
+@pytest.mark.parametrize("spec", [{"containers": None}, {"container": [container()]}, None])
+def test_a_workload_without_containers_is_not_passed_over(gate, spec):
+    broken = web(name="broken") | {"spec": {"template": {"spec": spec}}}
+    with pytest.raises(InquestError, match="Deployment broken is not valid: it has no containers"):
+        gate(web(), broken)
+
+
+def test_jobs_without_a_name_are_each_judged(gate):
+    jobs = [web(kind="Job") | {"metadata": {"generateName": name}} for name in ("migrate-", "seed-")]
+    assert [each["name"] for each in gate(*jobs)["workloads"]] == ["migrate-", "seed-"]
+
+
+def test_what_it_does_not_judge_is_said(records, tmp_path):
+    (tmp_path / "nodes.json").write_text(json.dumps({"kind": "List", "items": NODES}))
+    custom = placing.other("PyTorchJob", "train", "shop", spec={"workers": [web()["spec"]]})
+    flags = ("--nodes", tmp_path / "nodes.json", "--database", records, "--envelope", "stagng/Deployment/web")
+    said = inquest("gate", "-f", "-", *flags, stdin=yaml.safe_dump_all([web(), custom]).encode(), expect=1).stderr
+    for words in ("PyTorchJob train is passed over", "taken as empty", "no record of stagng/Deployment/web"):
+        assert words in said
+
+
+def test_an_autoscaler_raises_a_stated_count(gate):
+    spec = {"minReplicas": 4, "scaleTargetRef": {"kind": "Deployment", "name": "web"}}
+    scaler = placing.other("HorizontalPodAutoscaler", "web", "shop", spec=spec)
+    assert [gate(web(replicas=count), scaler)["workloads"][0]["replicas"] for count in (0, 1, 5)] == [0, 4, 5]
+
+
+def test_a_quota_that_comes_with_the_manifests_has_its_new_terms_and_counts_what_runs(gate):
+    def quota(cpu, **more):
+        return placing.other("ResourceQuota", "all", "shop", spec={"hard": {"cpu": cpu}}, **more)
+
+    nodes = [*NODES, replica(web("2")), replica(web("1", name="other"), node="node-2")]
+    for known in ([], [quota("3", status={"used": {"cpu": "3"}})]):
+        assert [gate(web("3"), quota(cpu), nodes=nodes + known)["passed"] for cpu in ("3", "4")] == [False, True]
+
+
+def test_a_node_that_is_yet_to_be_added_has_daemonsets_too(gate):
+    agent, flags = web("1", name="agent", kind="DaemonSet"), "--resources none --node-shape cpu=16,memory=8Gi"
+    running = replica(agent)
+    running["metadata"]["ownerReferences"] = [{"kind": "DaemonSet", "name": "agent", "uid": "a", "controller": True}]
+    for written, runs in (([agent], []), ([], [running]), ([agent], [running])):
+        verdicts = [gate(web(cpu), *written, flags=flags, nodes=NODES + runs) for cpu in ("15", "15500m")]
+        assert [each["passed"] for each in verdicts] == [True, False]

@@ -18,6 +18,8 @@ from collector.store.replies import Advised, Envelopes
 log = logging.getLogger(__name__)
 
 _PAGE = 200
+# A Job's template cannot change, and a custom resource takes no strategic merge patch.
+_TAKE_A_PATCH = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "CronJob", "Pod")
 
 
 @click.command("envelope")
@@ -130,6 +132,8 @@ def _write_patch(envelope: Envelope, version: VersionEnvelope, found: list[Recom
         raise NotFound(f"version {version.id} of {envelope.key} has no samples, so there is nothing to recommend")
     for warning in _thinness(version, found, policy):
         log.warning("%s", warning)
+    if envelope.kind not in _TAKE_A_PATCH:
+        log.warning("kubectl cannot apply this patch to a %s; copy its figures into the manifest", envelope.kind)
     documents.write(advice.patch(envelope, found), "json")
 
 

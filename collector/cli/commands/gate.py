@@ -8,7 +8,7 @@ import click
 
 from collector import gating
 from collector.cli import archive, cluster, detail, documents, judging, options, planning, terminal
-from collector.cli.planning import Plan
+from collector.cli.planning import Ground, Plan
 from collector.config import Config
 from collector.envelopes import template
 from collector.envelopes.advice import Policy
@@ -18,6 +18,7 @@ from collector.envelopes.record import RESOURCES, WorkloadKey
 from collector.errors import InquestError
 from collector.gating import Candidate, WorkloadVerdict
 from collector.kube.decoding import Unreadable
+from collector.kube.policy import LimitRange, ResourceQuota
 from collector.placement.manifests import Manifest
 
 log = logging.getLogger(__name__)
@@ -81,11 +82,12 @@ async def _judge(
     manifests = {str(each): each for each in plan.manifests if not each.is_a_test}
     if not manifests:
         raise InquestError("what -f names has only Helm's test pods; give the whole of what `helm template` writes")
+    _warn_of_the_unseen(ground, is_live=not where["paths"])
     keys = _records_for(list(manifests.values()), [judging.workload_key(each) for each in stand_ins])
     envelopes = await _read(source, manifests, keys, cluster_name, config) if standard.resources else {}
     candidates = [
         Candidate(
-            each.with_replicas(replicas),
+            each.with_replicas(_count(each, plan) if replicas is None else replicas),
             envelopes.get(name),
             list(filter(each.has_made, ground.pods)),
             _least(each, plan) if replicas is None else None,
@@ -93,6 +95,19 @@ async def _judge(
         for name, each in manifests.items()
     ]
     return gating.judge(candidates, ground.fitter, ground.nodes, standard)
+
+
+def _count(manifest: Manifest, plan: Plan) -> int:
+    """An autoscaler raises a stated count to its own least, unless that count is zero."""
+    return manifest.replicas and max(manifest.replicas, plan.min_replicas.get(str(manifest), 0))
+
+
+def _warn_of_the_unseen(ground: Ground, *, is_live: bool) -> None:
+    source = ground.fitter.cluster.source
+    if is_live and (kinds := [each.__name__ for each in (LimitRange, ResourceQuota) if not source.knows(each)]):
+        log.warning("no %s is checked, since this account may not list them; allow it that", " or ".join(kinds))
+    if not (is_live or ground.pods):
+        log.warning("--nodes has no running pods, so the nodes are taken as empty; add pods to the dump")
 
 
 def _least(manifest: Manifest, plan: Plan) -> int | None:
@@ -127,6 +142,8 @@ async def _read(
             except Unreadable as error:
                 raise InquestError(f"{label} is not valid: {error}") from None
             found[label] = judging.only(await store.envelope(keys[label], [name] if name else [], candidate))
+            if found[label] is None and str(keys[label]) != label:
+                log.warning("there is no record of %s; `inquest envelope` lists those there are", keys[label])
     return found
 
 
