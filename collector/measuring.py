@@ -47,7 +47,7 @@ class Measurer:
                     if not self._starts.is_done_with(record.key):
                         self._starts.add_pod(pod, record, *workload_of(record, self._picture)[1:])
             case Change(object=Node() as node):
-                self.gpus.add_node(node, at)
+                self.gpus.add_node(node, at, dumped=observation.dumped)
             case Change(object=Event()):
                 pass
             case Change() | Listed():

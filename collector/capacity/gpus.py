@@ -46,10 +46,12 @@ class GpuLedger:
         self._waiting: dict[str, None] = {}
         self._changed_at: datetime | None = None
         self._last: Levels | None = None
+        # A dump is of one moment and perhaps of a part, and must not end the level that a watch has stored.
+        self._is_watched = False
         self.news: list[tuple[datetime, Levels]] = []
 
-    def add_node(self, node: Node, at: datetime) -> None:
-        name = node.metadata.name
+    def add_node(self, node: Node, at: datetime, *, dumped: bool) -> None:
+        name, self._is_watched = node.metadata.name, self._is_watched or not dumped
         if any(map(is_gpu, node.status.allocatable)):
             self._nodes.add(name)
         if name in self._nodes or self._last is None:
@@ -76,10 +78,10 @@ class GpuLedger:
         """Call it before the inventory takes in what was seen at `now`. With None, nothing more is to come."""
         if self._changed_at is None or (now is not None and now - self._changed_at < _SETTLING):
             return
-        levels = self._levels()
-        if levels != self._last:
+        if self._is_watched and (levels := self._levels()) != self._last:
             self.news.append((self._changed_at, levels))
-        self._last, self._changed_at = levels, None
+            self._last = levels
+        self._changed_at = None
 
     def _levels(self) -> Levels:
         if not self._nodes:

@@ -22,10 +22,10 @@ class Start(msgspec.Struct, kw_only=True):
     """What is null is not known here, and leaves what is stored as it is."""
 
     key: str
-    namespace: str
-    workload_kind: str
-    workload_name: str
-    created_at: datetime
+    namespace: str = ""
+    workload_kind: str = ""
+    workload_name: str = ""
+    created_at: datetime | None = None  # Without it, this only ends a wait that may be stored.
     bound_at: datetime | None = None
     running_at: datetime | None = None
     ready_at: datetime | None = None
@@ -47,6 +47,9 @@ class Starts:
         is_old = record.bound_at and record.first_seen - record.bound_at > _LONG_AGO and not record.dumped
         if record.created_at is None or record.is_static or is_old:
             self._progress[key] = _DONE
+            # An earlier run may have left it waiting.
+            if is_old and record.bound_at != record.created_at:
+                self._note(Start(key=key, bound_at=record.bound_at))
             return
         # After a restart or a spell of unreadiness, the status no longer tells of the first time.
         runs = [each.state.running or each.state.terminated for each in statuses if not each.restart_count]
@@ -72,10 +75,13 @@ class Starts:
 
     def add_waits(self, revisions: Iterable[Bundle], pods: dict[str, PodRecord]) -> None:
         for bundle in revisions:
-            pod = pods.get(bundle.pod.uid or str(bundle.pod)) if bundle.pod else None
-            if bundle.cause is Cause.PREEMPTED or not (
-                bundle.scheduling and bundle.workload and pod and pod.created_at
-            ):
+            if bundle.cause is Cause.PREEMPTED or not (bundle.scheduling and bundle.workload and bundle.pod):
+                continue
+            pod = pods.get(key := bundle.pod.uid or str(bundle.pod))
+            if pod is None or pod.created_at is None:
+                # It went while nothing watched.
+                if bundle.resolved_at and not bundle.scheduling.bound_to:
+                    self._note(Start(key=key, abandoned_at=bundle.resolved_at))
                 continue
             is_error = bundle.cause is Cause.SCHEDULER_ERROR
             start = Start(
@@ -84,6 +90,7 @@ class Starts:
                 workload_kind=bundle.workload.kind,
                 workload_name=bundle.workload.name,
                 created_at=pod.created_at,
+                bound_at=pod.bound_at,
                 abandoned_at=None if pod.node or bundle.scheduling.bound_to else bundle.resolved_at,
                 cause="scheduler error" if is_error else blocker_of(bundle.scheduling),
             )
@@ -98,7 +105,7 @@ class Starts:
 
     def _note(self, start: Start) -> None:
         if before := self.news.get(start.key):
-            known = {name: value for name, value in msgspec.structs.asdict(start).items() if value is not None}
+            known = {name: value for name, value in msgspec.structs.asdict(start).items() if value}
             self.news[start.key] = msgspec.structs.replace(before, **known)
         elif len(self.news) < _MAX_HELD:
             self.news[start.key] = start

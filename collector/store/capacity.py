@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, case, func, literal, select
+from sqlalchemy import ColumnElement, and_, bindparam, case, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.capacity.figures import Pending, Waits, spread
@@ -19,6 +19,7 @@ from collector.store.filters import storable
 from collector.store.packing import pack, unpack
 
 _starts, _levels = tables.starts.c, tables.gpu_levels.c
+_LEFT_AT = func.coalesce(_starts.bound, _starts.abandoned)
 _STEPS = ("created", "bound", "running", "ready", "abandoned")
 
 
@@ -29,7 +30,14 @@ async def write(
     starts: Sequence[Start],
     gpus: Sequence[tuple[datetime, Levels]],
 ) -> None:
-    await database.upsert(connection, tables.starts, [_row(cluster, each) for each in starts], keeping_known=True)
+    rows = [_row(cluster, each) for each in starts]
+    await database.upsert(connection, tables.starts, [row for row in rows if row["created"]], keeping_known=True)
+    if ends := [
+        {f"its_{name}": row[name] for name in ("key", "bound", "abandoned")} for row in rows if not row["created"]
+    ]:
+        waiting = _starts.cluster == cluster, _starts.key == bindparam("its_key"), _LEFT_AT.is_(None)
+        ended: dict[str, Any] = {step: bindparam(f"its_{step}") for step in ("bound", "abandoned")}
+        await connection.execute(tables.starts.update().where(*waiting).values(ended), ends)
     levels = {at: {"cluster": cluster, "at": at, "levels": pack(each)} for at, each in gpus}
     await database.upsert(connection, tables.gpu_levels, list(levels.values()))
 
@@ -51,13 +59,12 @@ async def read_extent(connection: AsyncConnection, search: Search) -> list[datet
 async def read_pending(connection: AsyncConnection, search: Search, window: Period) -> Pending:
     """A pod that had no node by the period's end was pending then, whatever came of it."""
     start, end = (int(at.timestamp()) for at in window)
-    left_at = func.coalesce(_starts.bound, _starts.abandoned)
-    own = [_starts.created <= end, func.coalesce(left_at, end) >= start, *_conditions(search)]
-    has_left = left_at <= end
+    own = [_starts.created <= end, func.coalesce(_LEFT_AT, end) >= start, *_conditions(search)]
+    has_left = end >= _LEFT_AT
     outcome = case(
         (and_(has_left, _starts.bound.is_not(None)), "scheduled"), (has_left, "abandoned"), else_="still_pending"
     )
-    waited = case((has_left, left_at), else_=literal(end)) - _starts.created
+    waited = case((has_left, _LEFT_AT), else_=literal(end)) - _starts.created
     by_cause: defaultdict[str | None, defaultdict[str, Counter[int]]] = defaultdict(lambda: defaultdict(Counter))
     for cause, how, seconds, pods in await _counted(connection, own, _starts.cause, outcome, waited):
         by_cause[cause][how][max(0, seconds)] += pods

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from collector import coverage
 from collector.capacity import figures
-from collector.capacity.figures import Failures, Span, Stats
+from collector.capacity.figures import Failures, Pending, Span, Stats
 from collector.coverage import Period
 from collector.store.filters import BadFilter, Filter, StatsQuery
 
@@ -19,7 +19,7 @@ _ALL_ROWS = 100_000
 
 async def read_stats(reader: "Reader", query: StatsQuery) -> Stats:
     wanted = query.wanted
-    window = await _window(reader, wanted, query.now)
+    window, known_until = await _window(reader, wanted, query.now)
     other = _other_window(query, window)
     watched = await _watched(reader, wanted, window)
     gpus = [
@@ -29,19 +29,24 @@ async def read_stats(reader: "Reader", query: StatsQuery) -> Stats:
             cluster, await reader.gpu_levels(cluster, window), periods, window, query.gpu_day_cost
         )
     ]
+
+    async def pending(period: Period) -> Pending:
+        # A pod that still waited when a recording ended is not known to have waited since.
+        return await reader.pending(wanted, (period[0], min(period[1], known_until)))
+
     return Stats(
         since=window[0],
         until=window[1],
-        pending=await reader.pending(wanted, window),
-        other_pending=other and await reader.pending(wanted, other),
+        pending=await pending(window),
+        other_pending=other and await pending(other),
         gpus=gpus,
         gpu_day_cost=query.gpu_day_cost,
         failures=await _failures(reader, wanted, window, other),
     )
 
 
-async def _window(reader: "Reader", wanted: Filter, now: datetime) -> Period:
-    """What is not given reaches as far as the store knows."""
+async def _window(reader: "Reader", wanted: Filter, now: datetime) -> tuple[Period, datetime]:
+    """What is not given reaches as far as the store knows. With the time until which it knows anything."""
     watches = await reader.watches(wanted)
     times = [at for each in watches for at in each.period or ()]
     if not all(each.period for each in watches) or not times:
@@ -55,7 +60,7 @@ async def _window(reader: "Reader", wanted: Filter, now: datetime) -> Period:
     start = wanted.since or min(*times, end)
     if start > end:
         raise BadFilter("since is in the future; give an age such as 7d")
-    return start, end
+    return (start, end), max(now, *times) if is_live else max(times)
 
 
 def _other_window(query: StatsQuery, window: Period) -> Period | None:

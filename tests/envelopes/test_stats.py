@@ -139,3 +139,26 @@ async def test_activity_counts_a_shared_card_once_and_no_series_is_not_zero(stor
     async with aclosing(Prometheus(Server(prometheus), Settings())) as source:
         await Backfill(source).add_activity(found)
     assert (found.activity and found.activity.average_share, found.activity_note is None) == (share, share is not None)
+
+
+async def test_a_dump_does_not_end_the_level_that_was_watched(store):
+    await feed(Writer(store), gpu_node(), Watched(at(2 * DAY), at(0)))
+    dumped = seen(placing.node("plain"), DAY)
+    dumped.dumped = True
+    await feed(Writer(store), dumped)
+    assert (await stats(store)).gpus[0].advertised.gpu_days == 8
+
+
+async def test_a_pod_waits_no_longer_than_is_known(store):
+    await feed(Writer(store), *life("stuck", None, message=NO_CPU), Watched(at(500), at(0)))
+    assert (await stats(store, 0)).pending.by_cause[0].still_pending.longest == 500
+    assert (await stats(store, DAY)).pending.by_cause == []
+
+
+@pytest.mark.parametrize("message", [NO_CPU, None])
+async def test_a_wait_that_ended_long_before_the_next_run_does_not_go_on(store, message):
+    await feed(Writer(store), *life("slow", None, message=message), Watched(at(50), at(0)))
+    bound = [pod(name, created=0, conditions=[condition("PodScheduled", "True", 100)]) for name in ("slow", "unknown")]
+    await feed(Writer(store), *(seen(each, DAY) for each in bound), Watched(at(DAY + 50), at(DAY)))
+    (waits,) = (await stats(store)).pending.by_cause
+    assert (waits.scheduled.pods, waits.scheduled.longest, waits.still_pending.pods) == (1, 100, 0)
