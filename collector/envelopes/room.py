@@ -56,7 +56,7 @@ def judge_fit(fit: Fit, after: Cluster, replaced: int) -> Iterator[Check]:
     each = f"each requests {units.show_all(fit.requests) or 'nothing'}"
     count = f"{fit.fit:,} of {wording.plural(fit.replicas, 'replica')} fit{'s' * (fit.fit == 1)}"
     count += f", with {wording.plural(fit.new_nodes, 'new node')}" * bool(fit.new_nodes)
-    count += f", in place of the {replaced:,} that run now" * bool(replaced)
+    count += f", in place of the {replaced:,} that run{'s' * (replaced == 1)} now" * bool(replaced)
     yield from (Check(rule="admission", result="refused", detail=f"{count}: {why}") for why in fit.refusals)
     if fit.fit == fit.replicas:
         yield Check(rule="fit", result="passed", detail=f"{count}; {each}")

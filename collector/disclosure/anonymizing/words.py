@@ -3,37 +3,37 @@
 # Those of Inquest's own sentences. They stay even where a pod has such a name, unless they stand where a name does.
 _OWN = """
     a about above accommodate act acts add added adding adds admission advertise advertises affinity after again
-    against agent agrees all allocatable allocate allocates allow allowedtopologies allows alone already among an
-    and annotated another answering anti-affinity any apart api applied are arrival arrived as ask asked asks at
+    against age agent agrees all allocatable allocate allocates allow allowedtopologies allows alone already among
+    an and annotated another answering anti-affinity any apart api applied are arrival arrived as ask asked asks at
     attach attaches audit autoscaler available away back be bear became because been before behind being belongs
     below between binding block blocked both bound bring broke brought budget budgets bundle bursts but by bypasses
-    byte bytes cache called came can cancelling cannot capacity card cards cause caused causes certain cgroup change
-    changed check checked checks child children claim claimed claims class classes clean client climbed clock
+    byte bytes cache called calls came can cancelling cannot capacity card cards cause caused causes certain cgroup
+    change changed check checked checks child children claim claimed claims class classes clean client climbed clock
     cluster code come compare component condition conditions configuration configured conflict constraint container
     containerlogmaxsize containers control controller cordon cordoned corrected could count counted counting counts
     covers cpu create created creates creating critical crossed csi csinodes culprit cut daemon daemonsets decision
     default delays deleted deleting deletion demands depends descheduler describe device devices df did die differ
     differs disagrees disk diskpressure disruption disruptiontarget do documentation documented does doing domain
     down dra drain driver drop du dynamicresources each earlier either elf elsewhere emptiest emptydir end ended
-    enough ephemeral-storage error even event events every evictable evicted eviction evictionhard evictions
-    evidence exactly exceeded exist exit explains extended extender failed failedcreate failing fails false far
-    fastest fault fell fetched few fewer figure figures files filled filter finalizers find finding finds finished
-    first fit fits five fix follows for forbidden found fraction free frequent fresher from full furthest gains gave
-    get give gives go goes gone grace grew growing growth had hard hardware has have heap held help helps here
-    hidden high higher hit hold holds host hostpath hostport how i ids if image imagegchighthresholdpercent images
-    in incident init inodes inquest instead insufficient is it its itself joined just keep keeps kept kernel kill
-    killed kills kind knew known kube-scheduler kubectl kubelet kueue label labelled labels land larger largest last
-    later layers leak leaks least leave leaves left less lie lifts like limit limitrange limits line linked liveness
-    log logged logs long look looks loss lost low lower lowered lowest machine made main maintenance make makes many
-    marking match matches matters max maxpods maxskew may means meant meanwhile memory memory-backed mend mentions
-    message mig minimum minute minutes missed missing modelled more most mounted move mps must n name names
+    enough envelope ephemeral-storage error even event events every evictable evicted eviction evictionhard
+    evictions evidence exactly exceeded exist exit explains extended extender failed failedcreate failing fails
+    false far fastest fault fell fetched few fewer figure figures files filled filter finalizers find finding finds
+    finished first fit fits five fix follows for forbidden found fraction free frequent fresher from full furthest
+    gains gave get give gives go goes gone grace grew growing growth had hard hardware has have heap held help helps
+    here hidden high higher hit hold holds host hostpath hostport how i ids if image imagegchighthresholdpercent
+    images in incident init inodes inquest instead insufficient is it its itself joined just keep keeps kept kernel
+    kill killed kills kind knew known kube-scheduler kubectl kubelet kueue label labelled labels land larger largest
+    last later layers leak leaks least leave leaves left less lie lifts like limit limitrange limits line linked
+    liveness log logged logs long look looks loss lost low lower lowered lowest machine made main maintenance make
+    makes many marking match matches matters max maxpods maxskew may means meant meanwhile memory memory-backed mend
+    mentions message mig minimum minute minutes missed missing modelled more most mounted move mps must n name names
     namespaces nearest need needs neither network never new next no nobody node node-pressure nodename nodes
     nodeselector noexecute none nor normal not nothing now null objects of off offered often old on once one only
     oom oom-killed oomkilled or order orderly ordinary other others otherwise our out outside outstay over overhead
     own owner part pass passes perhaps period phase physical pid pids place plane played plugin pod
     poddisruptionbudget podpidslimit pods podscheduled point points policy port ports preempted preemptible
-    preemption preemptionpolicy preemptor present pressure prevent priorities priority priorityclass probe process
-    processes profile promises provider provisioned ps pvc quota quotas raise ran ranking reach reached read
+    preemption preemptionpolicy preemptor present pressure prevent printed priorities priority priorityclass probe
+    process processes profile promises provider provisioned ps pvc quota quotas raise ran ranking reach reached read
     readwriteoncepod ready real really reaps reason reasons rebuilt recently recognised recovered recovers redacted
     refers refused refuses regardless rejected relax relieve removal remove removed replace replacement replicas
     reported reports request requested requests reservation reserve resource resourceclaims resourcequota resources
