@@ -27,6 +27,8 @@ MAX_VERSIONS = 10
 # A sample stands for the time since the one before, so that a node that is sampled more often weighs no more.
 LONGEST_STEP_SECONDS, _FIRST_STEP_SECONDS = 300, 10
 _IDLE_TRACKS, _IDLE_SECONDS = 64, 3600
+# Fewer once no backfill is likely to reach them, or they would be most of what a record grows by.
+_OLD_TRACKS, _OLD_SECONDS = 16, 3 * 86_400
 # Recent ones are not summed, since more of the same minutes may be on their way.
 _MAX_FAILURES, _MAX_RECENT_FAILURES, _RECENT = 100, 5000, timedelta(hours=1)
 _SUM = "sum "
@@ -160,7 +162,8 @@ def _close_tracks(record: Record) -> None:
     idle = sorted((name for name, end in ends.items() if newest - end > _IDLE_SECONDS), key=ends.__getitem__)
     for name in idle:
         record.tracks[name].trends = {}
-    for name in idle[:-_IDLE_TRACKS]:
+    old = [name for name in idle[:-_OLD_TRACKS] if newest - ends[name] > _OLD_SECONDS]
+    for name in max(idle[:-_IDLE_TRACKS], old, key=len):
         for start, end in record.tracks.pop(name).counted:
             intervals.add(record.closed, start, end)
 

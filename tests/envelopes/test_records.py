@@ -93,9 +93,10 @@ async def test_no_sample_counts_twice_across_imports_and_a_gap_shows_in_the_cove
     assert (window.samples, window.coverage, phases(envelope)) == (480, pytest.approx(2 / 3, abs=0.01), [500, 200, 400])
 
 
-async def test_the_same_holds_for_more_pods_than_are_remembered():
-    ledger, pods = NoStore(), [replica(deployment(SIZED), n, created=n * 4000) for n in range(100)]
-    evidence = [each for n, item in enumerate(pods) for each in (item, *sampled(item, 9, (n * 4000, n * 4000 + 30)))]
+@pytest.mark.parametrize("apart", [4000, 86_400])
+async def test_the_same_holds_for_more_pods_than_are_remembered(apart):
+    ledger, pods = NoStore(), [replica(deployment(SIZED), n, created=n * apart) for n in range(100)]
+    evidence = [each for n, item in enumerate(pods) for each in (item, *sampled(item, 9, (n * apart, n * apart + 30)))]
     for _ in range(2):
         assert main_of(await envelope_in(await feed(ledger, *evidence))).window.samples == 200
 
