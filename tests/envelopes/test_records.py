@@ -11,11 +11,17 @@ from collector.backfill import Backfill
 from collector.config import Prometheus as Settings
 from collector.envelopes import advice
 from collector.envelopes.advice import Policy
-from collector.envelopes.record import WorkloadKey
+from collector.envelopes.envelope import envelope_of
+from collector.envelopes.folding import fold
+from collector.envelopes.record import Delta, Failure, Record, Stint, WorkloadKey
+from collector.envelopes.template import of_manifest
+from collector.incidents.causes import Cause
 from collector.incidents.redaction import Redactor
+from collector.kube.records import PodRecord
 from collector.observations import Tick
 from collector.replay import NoStore
 from collector.sources.prometheus import Prometheus, Server
+from collector.sources.prometheus_usage import usage_of
 from collector.store import retention, tables
 from collector.store.writer import Writer
 from tests.envelopes.conftest import WEB, envelope_from, envelope_in, feed
@@ -26,6 +32,7 @@ from tests.support.usage import container, deployment, replica, sampled, three_p
 
 SIZED = container(requests={"cpu": "1", "memory": "1Gi"}, limits={"memory": "1Gi"})
 POD = replica(deployment(SIZED))
+TEMPLATE = of_manifest(POD, Redactor())
 TWO_HOURS = range(0, 7200, 15)
 
 
@@ -86,9 +93,10 @@ async def test_no_sample_counts_twice_across_imports_and_a_gap_shows_in_the_cove
     assert (window.samples, window.coverage, phases(envelope)) == (480, pytest.approx(2 / 3, abs=0.01), [500, 200, 400])
 
 
-async def test_the_same_holds_for_more_pods_than_are_remembered():
-    ledger, pods = NoStore(), [replica(deployment(SIZED), n, created=n * 4000) for n in range(100)]
-    evidence = [each for n, item in enumerate(pods) for each in (item, *sampled(item, 9, (n * 4000, n * 4000 + 30)))]
+@pytest.mark.parametrize("apart", [4000, 86_400])
+async def test_the_same_holds_for_more_pods_than_are_remembered(apart):
+    ledger, pods = NoStore(), [replica(deployment(SIZED), n, created=n * apart) for n in range(100)]
+    evidence = [each for n, item in enumerate(pods) for each in (item, *sampled(item, 9, (n * apart, n * apart + 30)))]
     for _ in range(2):
         assert main_of(await envelope_in(await feed(ledger, *evidence))).window.samples == 200
 
@@ -269,3 +277,66 @@ async def test_prometheus_fills_in_the_past_of_a_replicasets_pods_and_counts_no_
     assert counts == [240 + 60 + 121 + 1] * 2
     assert (main_of(envelope).window.sources, phases(envelope)) == (["kubelet", "prometheus"], [500, 200, 400])
     assert main_of(envelope).resources["cpu"].percentiles["p95"] == pytest.approx(250, rel=0.01)
+
+
+async def test_a_patch_does_not_make_it_forget_the_peak_of_the_same_code():
+    patched = replica(deployment(container(limits={"memory": "580Mi"})), version="bbb", created=7200)
+    evidence = [POD, *sampled(POD, three_phases, TWO_HOURS), seen(patched, 7200)]
+    memory = advised(await envelope_from(*evidence, *sampled(patched, 200, range(7200, 14_400, 60))))
+    assert (memory.limit / MI, "in a version with other resources is 500Mi" in memory.limit_reason) == (580, True)
+
+
+async def test_thin_evidence_sets_no_first_limit_and_none_is_too_small_to_start_with():
+    item = replica(deployment(container()))
+    envelope = await envelope_from(item, *sampled(item, 1, [0, 10]))
+    assert (advised(envelope).limit, advised(envelope, min_window=timedelta(0)).limit) == (None, 16 * MI)
+
+
+async def test_a_replica_that_has_just_started_does_not_speak_for_the_workload():
+    new = replica(deployment(container(image="web:2")), version="bbb", created=7200)
+    envelope = await envelope_from(POD, *sampled(POD, 200, TWO_HOURS), seen(new, 7200), *sampled(new, 5, [7210]))
+    assert advice.needs_of(envelope).requests["memory"] == 230 * MI
+
+
+async def test_a_name_too_long_to_tell_versions_apart_claims_no_other_pod():
+    class Asked(list):
+        async def range(self, query, *period):
+            return self.append(query) or []
+
+    asked, item = Asked(), seen(replica(deployment(SIZED, name="w" * 60)))
+    await usage_of(asked, [PodRecord.of(item.object, item.at)], 0, 60)
+    assert "00000" in asked[0]
+
+
+async def test_a_recording_does_not_make_it_forget_the_values_that_it_knew():
+    reference = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    old, new = (
+        replica(deployment(container(env=[reference, {"name": "A", "value": value}])), version=value) for value in "xy"
+    )
+    ledger = NoStore()
+    for item in (old, Redactor().manifest(old), new):
+        await feed(ledger, item, *sampled(item, 9, [0]))
+    assert len((await envelope_in(ledger)).versions) == 2
+
+
+def kill(record, incident, *times, limit=MI):
+    failure = Failure(
+        cause=Cause.MEMORY_LIMIT,
+        at=at(times[-1]),
+        container="main",
+        kills=len(times),
+        limit=limit,
+        kill_times=tuple(map(at, times)),
+    )
+    stint = Stint(incident, TEMPLATE, at(0), failures={incident: failure})
+    fold(record, Delta(WEB, {(incident, 0, "kubelet"): stint}), str)
+
+
+def test_each_kill_counts_once_among_more_failures_than_are_kept_singly():
+    record = Record()
+    for rounds in (1, 2, 3, 3):
+        for number in range(150):
+            kill(record, f"pod-{number}", *range(0, rounds * 7200, 7200))
+    kill(record, "late", 5, limit=9 * MI)
+    main = main_of(envelope_of("test", WEB, record))
+    assert (main.oom_kills, main.resources["memory"].failed_at_limit) == (450, 9 * MI)
