@@ -1,0 +1,73 @@
+"""What must hold of any evidence that was accepted: it is investigated, shown, stored and exported with no fault."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from collector import pipeline, replay
+from collector.cli import detail
+from collector.incidents.bundle import Bundle
+from collector.incidents.redaction import Redactor
+from collector.observations import Observation
+from collector.reports.formats import FORMATS
+from collector.reports.postmortem import Draft
+from collector.sources.dumps import exports
+from collector.sources.dumps.items import Item
+from collector.store import schema
+from collector.store.database import Database
+from collector.store.writer import Writer
+
+_REDACTOR = Redactor()
+_SCRATCH = tempfile.TemporaryDirectory(prefix="inquest-fuzz-")
+
+
+def scratch(name: str) -> Path:
+    return Path(_SCRATCH.name, name)
+
+
+async def analyze(contents: Iterable[Observation | Bundle]) -> None:
+    with _faults_raised():
+        bundles = await replay.analyze(contents, cluster="fuzz", redactor=_REDACTOR)
+    for bundle in bundles[:3]:
+        "\n".join(detail.render(bundle, bundles)).encode()
+        checked = exports.check(Item(msgspec.json.decode(_written("jsonl", bundle))))
+        assert checked is not None
+        assert not checked.fault, "its export does not verify"
+        _written("html", bundle)
+
+
+async def store(contents: Iterable[Observation | Bundle]) -> None:
+    empty, used = scratch("empty.db"), scratch("used.db")
+    if not empty.exists():
+        async with schema.open_for_writing(str(empty)):
+            pass
+    shutil.copyfile(empty, used)
+    async with aclosing(Database(str(used))) as database:
+        with _faults_raised():
+            await replay.replay(contents, Writer(database), cluster="fuzz", redactor=_REDACTOR)
+
+
+def _written(form: str, bundle: Bundle) -> bytes:
+    writer = FORMATS[form].writer(Draft(keep_brief=True))
+    return (writer.add(bundle) + writer.finish()).encode()
+
+
+@contextmanager
+def _faults_raised() -> Iterator[None]:
+    """The pipeline logs a fault and goes on, which would hide it from the fuzzer."""
+
+    def reraise(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            raise record.exc_info[1]
+        return False
+
+    pipeline.log.addFilter(reraise)
+    try:
+        yield
+    finally:
+        pipeline.log.removeFilter(reraise)

@@ -1,0 +1,48 @@
+"""What a cluster sends: the framing of a watch, and its lines as a recording holds them."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import cycle
+
+from collector.incidents.redaction import Redactor
+from collector.kube.decoding import Unreadable
+from collector.observations import Observation
+from collector.sources import recording
+from collector.sources.framing import LineSplitter
+from fuzz.harnesses import outcomes
+
+_REDACTOR = Redactor()
+
+
+def framing(data: bytes) -> None:
+    """The first byte is the longest line, and the next four are the sizes of chunks."""
+    if len(data) < 5:
+        return
+    limit, sizes, stream = data[0] + 1, cycle(data[1:5]), data[5:]
+    splitter, lines, at = LineSplitter(limit), list[bytes](), 0
+    while at < len(stream):
+        size = next(sizes) + 1
+        lines += splitter.feed(stream[at : at + size])
+        at += size
+    *whole, rest = stream.split(b"\n")
+    assert lines == [line[:limit] for line in whole if line], "the lines depend on the chunks"
+    assert splitter.is_mid_line == bool(rest), "it mistakes where the stream ends"
+
+
+def investigated(data: bytes) -> None:
+    observations = list(_observations(data))
+    for each in observations:
+        # What `inquest record` would write of it can be read.
+        recording.read_line(recording.write_line(each, _REDACTOR))
+    asyncio.run(outcomes.analyze(observations))
+
+
+def stored(data: bytes) -> None:
+    asyncio.run(outcomes.store(list(_observations(data))))
+
+
+def _observations(data: bytes) -> Iterator[Observation]:
+    for line in data.split(b"\n"):
+        with suppress(Unreadable):
+            yield recording.read_line(line)

@@ -1,0 +1,175 @@
+"""Where the fuzzer starts from: made of the tests' cases and the docs' examples each time that it runs."""
+
+import asyncio
+import gzip
+import io
+import json
+import re
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from collector import replay
+from collector.incidents.digests import sealed
+from collector.incidents.redaction import Redactor
+from collector.sources import files, recording
+
+_ROOT = Path(__file__).parents[1]
+_CASES, _DEMO = _ROOT / "tests/cases", _ROOT / "collector/demo"
+SMALL_CLUSTER = _DEMO / "scheduler-three-nodes-three-blockers.jsonl.gz"
+# A short input runs faster, and a change to it more often lands where it matters.
+_LINES_OF_A_SOURCE = 5
+
+
+def _dumps() -> list[Path]:
+    return sorted(_CASES.glob("field/*/input.*"))
+
+
+@cache
+def recordings() -> list[bytes]:
+    """Each case, cut down to a few lines of each source."""
+    whole = [gzip.decompress(each.read_bytes()) for each in sorted([*_DEMO.glob("*.gz"), *_CASES.glob("recorded/*/*.gz")])]
+    redactor = Redactor()
+    for path in [*_dumps(), _CASES / "scheduler/seed-1/input.json.gz"]:
+        whole.append(b"".join(recording.write_line(each, redactor) for each in files.observations(files.find([path]))))
+    return [_shortened(each) for each in whole]
+
+
+def _shortened(text: bytes) -> bytes:
+    lines, by_source = text.splitlines(), dict[str, list[int]]()
+    for number, line in enumerate(lines):
+        by_source.setdefault(json.loads(line)["source"], []).append(number)
+    kept: list[int] = []
+    for numbers in by_source.values():
+        telling = [each for each in numbers if re.search(rb"Warning|OOMKilled|Evicted|Unschedulable", lines[each])]
+        kept += _spread(telling or numbers)
+    return b"\n".join(lines[number] for number in sorted(kept))
+
+
+def _spread(numbers: list[int]) -> list[int]:
+    return numbers[:: -(-len(numbers) // _LINES_OF_A_SOURCE)]
+
+
+@cache
+def fields() -> dict[str, list[Any]]:
+    """The values that each key has in the cases."""
+    found: dict[str, dict[str, Any]] = {}
+
+    def note(pairs: dict[str, Any]) -> dict[str, Any]:
+        for key, value in pairs.items():
+            found.setdefault(key, {})[repr(value)] = value
+        return pairs
+
+    for line in b"\n".join(recordings()).splitlines():
+        json.loads(line, object_hook=note)
+    return {key: list(values.values()) for key, values in found.items()}
+
+
+def _texts(*keys: str) -> list[bytes]:
+    return [value.encode() for key in keys for value in fields()[key] if isinstance(value, str)]
+
+
+def quantities() -> list[bytes]:
+    return [*_texts("cpu", "memory", "ephemeral-storage"), b"1.5e3", b"-.5n"]
+
+
+def durations() -> list[bytes]:
+    return [b"90s", b"2h30m", b"1.5d", b"4w"]
+
+
+def selectors() -> list[bytes]:
+    labels = [",".join(f"{key}={value}" for key, value in each.items()).encode() for each in fields()["labels"]]
+    return [*labels, b"app!=web,tier in (a, b),!canary,x notin (),y"]
+
+
+def filters() -> list[bytes]:
+    return [
+        b"since=2h\nuntil=2026-12-25T06:00+01:00\nnamespace=a,b\nworkload=deploy/web\npinned=true",
+        b'until=2025-12-25\nselector=a in (b),!c\ntext=one "two three"\nstate=open\ncause=preempted\nid=4bbd',
+    ]
+
+
+def cursors() -> list[bytes]:
+    return [b"2026-12-25T06:00:00.5+00:00 4bbdad1e"]
+
+
+def messages() -> list[bytes]:
+    return _texts("message")
+
+
+def secrets() -> list[bytes]:
+    shapes = [b'password="a b" token: c\n-u a:b https://a:b@c', b"- name: A\n  value: b\n<secret>c</secret>"]
+    return [bytes([number % 256, 1]) + each[:400] for number, each in enumerate([*shapes, *_texts("message", "text")])]
+
+
+def streams() -> list[bytes]:
+    return [b"\x40\x00\x07\x01\xff" + each[:200] + b"\n\n" + each[-90:] for each in recordings()[:3]]
+
+
+def dumps() -> list[bytes]:
+    plain = [each.read_bytes() for each in _dumps()]
+    small = min(plain, key=len)
+    pasted = b"It failed:\n```\n$ kubectl get pods -o yaml\nWarning: old\n" + small + b"\n```\n"
+    return [*plain, pasted, small.decode().encode("utf-16"), min(recordings(), key=len)]
+
+
+def archives() -> list[bytes]:
+    content = min((each.read_bytes() for each in _dumps()), key=len)
+    found = [gzip.compress(content, mtime=0)]
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as zipped:
+            zipped.writestr(zipfile.ZipInfo("dump/pods.yaml"), content, method)
+        found.append(buffer.getvalue())
+    for form in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w", format=form) as tarred:
+            member = tarfile.TarInfo("long" * 30 + "/pods.zip")
+            member.size = len(found[2])
+            tarred.addfile(member, io.BytesIO(found[2]))
+        found.append(buffer.getvalue()[:4096])
+    return found
+
+
+def printed() -> list[bytes]:
+    return [each.read_bytes() for each in sorted((_ROOT / "tests/sources/printed").glob("*.txt"))]
+
+
+def bundles() -> list[bytes]:
+    async def investigate() -> list[bytes]:
+        observations = (map(recording.read_line, each.splitlines()) for each in recordings())
+        found = [await replay.analyze(each, cluster="fuzz", redactor=Redactor()) for each in observations]
+        return list({each.cause: msgspec.json.encode(sealed(each)) for some in found for each in some}.values())
+
+    return asyncio.run(investigate())
+
+
+def manifests() -> list[bytes]:
+    specs = [each for each in fields()["spec"] if "containers" in each]
+    return [json.dumps(each).encode() for each in _workloads(specs)]
+
+
+def _workloads(specs: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    claim = {"metadata": {"name": "data"}, "spec": {"resources": {"requests": {"storage": "1Gi"}}}}
+    for number, spec in enumerate(specs):
+        kind = ("Pod", "Deployment", "StatefulSet", "DaemonSet", "CronJob")[number % 5]
+        template = {"metadata": {"labels": {"app": "web"}}, "spec": {**spec, "nodeName": ""}}
+        controller = {"replicas": 2, "template": template, "volumeClaimTemplates": [claim]}
+        own = {"Pod": spec, "CronJob": {"jobTemplate": {"spec": controller}}}.get(kind, controller)
+        beside = (
+            ("LimitRange", {"limits": [{"type": "Container", "default": {"cpu": "1"}, "max": {"memory": "1Gi"}}]}),
+            ("ResourceQuota", {"hard": {"requests.cpu": "2", "pods": "3"}}),
+            ("HorizontalPodAutoscaler", {"minReplicas": 2, "scaleTargetRef": {"kind": kind, "name": "web"}}),
+        )[number % 3]
+        items = [{"kind": name, "metadata": {"name": "web"}, "spec": each} for name, each in ((kind, own), beside)]
+        yield {"kind": "List", "items": items}
+
+
+def configurations() -> list[bytes]:
+    pages = [_ROOT / "docs/configuration.md", *sorted((_ROOT / "docs/alerts").glob("*.md"))]
+    examples = [each for page in pages for each in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text())]
+    return [text.encode() for each in examples for text in (each, json.dumps(yaml.safe_load(each)))]
