@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo run test test-node lint format benchmark
+.PHONY: demo run test test-node lint format chaos benchmark
 
 demo: $(VENV)/installed
 	@$(BIN)/inquest demo $(ARGS)
@@ -25,6 +25,9 @@ lint: $(VENV)/installed-dev
 format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+chaos: $(VENV)/installed-dev
+	$(BIN)/python -m lab.chaos $(ARGS)
 
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -24,7 +24,6 @@ class Leadership:
     def __init__(self, lease: Lease, health: Health, can_watch: Callable[[], Awaitable[bool]]) -> None:
         self._lease, self._health, self._can_watch = lease, health, can_watch
         self.store = lease.store
-        self.is_held = False
         self._renewed_at = -math.inf
         health.busy(_COMPONENT, "finding out who leads")
 
@@ -52,7 +51,7 @@ class Leadership:
             await asyncio.sleep(_POLL_SECONDS)
         if has_told:
             log.info("taking over, from the stored cursors")
-        self.is_held, self._renewed_at = True, asked_at
+        self._renewed_at = asked_at
         self._health.busy(_COMPONENT, "taking over")
 
     async def keep(self) -> None:
@@ -72,7 +71,7 @@ class Leadership:
 
     async def resign(self) -> None:
         """Spares a standby the wait for the lease to expire."""
-        self.is_held, self._renewed_at = False, -math.inf
+        self._renewed_at = -math.inf
         with suppress(StoreError, TimeoutError):
             await asyncio.wait_for(self._lease.release(), _RELEASE_SECONDS)
 

@@ -5,6 +5,9 @@ tests:
     input_series:
       - {series: 'up{job="inquest"}', values: 1x30}
       - {series: 'inquest_ready{job="inquest"}', values: 1x10 0 1x18}
+      - {series: 'inquest_leader{job="inquest"}', values: 1x30}
+      - {series: 'inquest_ready{job="inquest", instance="standby"}', values: 1x30}
+      - {series: 'inquest_leader{job="inquest", instance="standby"}', values: 0x30}
       - {series: 'inquest_watch_lag_seconds{job="inquest", resource="pods"}', values: 45x30}
       - {series: 'inquest_gaps_total{job="inquest", source="pods"}', values: 2x30}
       - {series: 'inquest_gaps_total{job="inquest", source="summary"}', values: 0+1x30}
@@ -21,6 +24,9 @@ tests:
     input_series:
       - {series: 'up{job="inquest-down"}', values: 0x10}
       - {series: 'inquest_ready{job="inquest-unready"}', values: 0x10}
+      - {series: 'inquest_leader{job="inquest-unready"}', values: 1x10}
+      - {series: 'inquest_ready{job="inquest-unready", instance="standby"}', values: 1x10}
+      - {series: 'inquest_leader{job="inquest-unready", instance="standby"}', values: 0x10}
       - {series: 'inquest_watch_lag_seconds{job="inquest-stalled", resource="pods"}', values: 0+60x10}
     promql_expr_test:
       - expr: count by (job) (ALERTS{alertname="InquestIsBlind", alertstate="firing"})

@@ -1,6 +1,7 @@
 import asyncio
 import time
 from contextlib import aclosing
+from dataclasses import replace
 
 import pytest
 from kubernetes_asyncio.config import incluster_config
@@ -10,7 +11,7 @@ from collector.kube.resources import EVENTS, JOBS, PODS
 from collector.observations import Change, Cursor, Listed
 from collector.sources import credentials
 from collector.sources.api import ApiServer
-from collector.sources.streams import Stream
+from collector.sources.streams import NO_OBJECT, Stream
 from collector.sources.watch import Timing, Watcher
 from tests.support.lab import write_kubeconfig
 from tests.support.objects import EPOCH
@@ -38,13 +39,19 @@ class Watching:
     def __init__(self, folder):
         self._folder = folder
         self.intake, self.health = Collected(), Health()
+        self.version_now = 0
 
-    async def __call__(self, *replies, cursor=None, user=None, what=ALL_PODS, meanwhile=None):
+    async def __call__(self, *replies, cursor=None, user=None, what=ALL_PODS, meanwhile=None, timing=QUICK):
         script = Script(*replies)
-        async with serving(script.handle) as port:
+
+        async def handle(request):
+            is_lag_check = request.query.get("fieldSelector") == NO_OBJECT
+            return page(self.version_now)(request) if is_lag_check else await script.handle(request)
+
+        async with serving(handle) as port:
             path = write_kubeconfig(self._folder / "config", f"http://127.0.0.1:{port}", user or {"token": "t"})
             async with aclosing(credentials.Credentials(str(path), None)) as loaded:
-                watcher = Watcher(ApiServer(loaded), what, self.intake, self.health, cursor, QUICK)
+                watcher = Watcher(ApiServer(loaded), what, self.intake, self.health, cursor, timing)
                 async with running(watcher.run()), asyncio.timeout(20):
                     if meanwhile:
                         await meanwhile(script)
@@ -125,6 +132,57 @@ async def test_a_429_is_waited_out_as_long_as_it_asks(watch):
     assert script.calls[1:] == [("watch", "5"), ("watch", "5")]
     assert time.monotonic() - began >= 1
     assert "429" in watch.health.problems["watch pods"]
+
+
+CHECKED = replace(QUICK, watch=(30, 30), overstay=5, check=0.3, grace=0.1, catch_up=0.01)
+
+
+async def test_a_watch_that_is_open_but_owes_a_change_is_replaced_and_readiness_tells(watch, caplog):
+    async def deliver(request):
+        assert "stalled" in watch.health.problems["watch pods"]
+        return await stream(line("ADDED", item("a", 7)))(request)
+
+    script = await watch(page(5), stream(then="hang"), page(9, item("a", 7)), deliver, timing=CHECKED)
+    assert script.calls[1:] == [("watch", "5"), ("list", None), ("watch", "5"), ("watch", "7")]
+    assert (watch.intake.names, watch.intake.gaps, watch.health.problems) == (["a"], [], {})
+
+
+async def test_if_a_new_watch_stalls_too_it_lists_again_and_reports_the_gap(watch):
+    stalled = (stream(then="hang"), page(9, item("a", 7)))
+    script = await watch(page(5), *stalled, *stalled, page(9, item("a", 7)), timing=CHECKED)
+    assert (script.calls[-1], watch.intake.names) == (("watch", "9"), ["a"])
+    assert [gap.start for gap in watch.intake.gaps] == [watch.intake.cursors["pods"].since]
+
+
+async def test_a_quiet_watch_is_left_alone_while_the_checks_go_through_the_pages(watch):
+    pages = (page(9, item("a", 4), token="x"), status(429), page(9, item("b", 5)))
+    script = await watch(page(5), stream(then="hang"), *pages, timing=CHECKED)
+    assert script.calls[1:] == [("watch", "5"), ("list", None), ("list", "x"), ("list", None), ("list", None)]
+    assert watch.health.problems == {}
+
+
+def trickle(versions):
+    return stream(*(line("MODIFIED", item("a", each)) for each in versions), then="cut")
+
+
+@pytest.mark.parametrize(("server_is_at", "is_confirmed"), [(20, True), (9000, False)])
+async def test_a_gap_begins_where_the_watch_was_last_known_to_be_current(watch, caplog, server_is_at, is_confirmed):
+    """Lines that keep coming prove nothing: they may be the backlog of a process or a proxy that stood still."""
+    watch.version_now, timing = server_is_at, replace(CHECKED, check=0.5, behind=0.1)
+    await watch(page(5), trickle(range(6, 150)), status(410), page(9999), timing=timing)
+    (gap,) = watch.intake.gaps
+    assert (gap.start > watch.intake.cursors["pods"].since) == is_confirmed
+    assert ("behind" in caplog.text) != is_confirmed
+
+
+async def test_a_watch_that_ends_long_after_its_time_is_not_taken_for_unbroken(watch):
+    async def late(request):
+        await asyncio.sleep(0.5)
+        return await stream(then="time out")(request)
+
+    timing = replace(QUICK, grace=0.3, overstay=5)
+    await watch(page(5), late, stream(EXPIRED), page(9), what=Stream(EVENTS), timing=timing)
+    assert [gap.start for gap in watch.intake.gaps] == [watch.intake.cursors["events"].since]
 
 
 async def test_an_unreadable_object_is_skipped_and_reported(watch):

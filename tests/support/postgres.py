@@ -1,68 +1,52 @@
-"""A real PostgreSQL, and a database of either kind."""
+"""A real PostgreSQL and PgBouncer, and a database of either kind."""
 
-import os
 import shutil
+import socket
 import subprocess
 import tempfile
-import uuid
 from pathlib import Path
 
 import pytest
 
+from lab.cluster import wait
 from lab.ports import free_port
-
-_FROM_CONDA = Path.home() / ".cache/inquest-lab/postgresql"
-
-
-class Postgres:
-    def __init__(self, programs):
-        self._programs = programs
-        # PostgreSQL refuses to run as root, and pytest's own folders are closed to anyone else.
-        self._user = "nobody" if os.geteuid() == 0 else None
-        self.folder = Path(tempfile.mkdtemp(prefix="inquest-postgres-"))
-        if self._user:
-            shutil.chown(self.folder, self._user)
-        self.port = free_port()
-        self._run("initdb", "-D", "data", "-U", "inquest", "-A", "trust", "-E", "UTF8", "--no-sync")
-
-    def start(self):
-        settings = f"-p {self.port} -k {self.folder} -h 127.0.0.1 -c fsync=off"
-        self._run("pg_ctl", "-D", "data", "-l", "log", "-w", "-o", settings, "start")
-
-    def stop(self):
-        self._run("pg_ctl", "-D", "data", "-w", "-m", "immediate", "stop")
-
-    def new_database(self):
-        name = f"test_{uuid.uuid4().hex}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "inquest", name)
-        return f"postgresql://inquest@127.0.0.1:{self.port}/{name}"
-
-    def _run(self, program, *arguments):
-        done = subprocess.run(
-            [self._programs / program, *arguments], cwd=self.folder, user=self._user, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-
-
-def _programs():
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), *_FROM_CONDA.glob("bin/initdb")]
-    if found or (found := list(filter(None, [shutil.which("initdb")]))):
-        return Path(found[-1]).resolve().parent
-    if shutil.which("micromamba") and os.geteuid() != 0:
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", _FROM_CONDA, "-c", "conda-forge", "postgresql"], check=True
-        )
-        return _FROM_CONDA / "bin"
-    pytest.skip("PostgreSQL's initdb is not installed; install the postgresql package")
+from lab.postgres import USER, Postgres, programs
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    server = Postgres(_programs())
-    server.start()
-    yield server
-    server.stop()
-    shutil.rmtree(server.folder)
+    found = programs() or pytest.skip("PostgreSQL's initdb is not installed; install the postgresql package")
+    # pytest's own folders are closed to any other user.
+    with tempfile.TemporaryDirectory(prefix="inquest-postgres-") as folder:
+        server = Postgres(found, Path(folder))
+        server.start()
+        yield server
+        server.stop()
+
+
+@pytest.fixture
+def pooled(postgres):
+    """An empty database behind PgBouncer in transaction mode, with fewer connections than it has clients."""
+    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    if not program:
+        pytest.skip("PgBouncer is not installed; install the pgbouncer package")
+    port, settings = free_port(), postgres.folder / "pgbouncer.ini"
+    settings.write_text(
+        f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=inquest\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+    )
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([program, "-q", settings], user=USER) as process:
+        try:
+            wait(listens, 10, "PgBouncer", every=0.05)
+            yield postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+        finally:
+            process.kill()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,0 +1,116 @@
+import asyncio
+from contextlib import AsyncExitStack
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import func, select
+
+from collector import leadership
+from collector.health import Health
+from collector.leadership import Leadership
+from collector.observations import Cursor
+from collector.store import tables
+from collector.store.indexing import take_turn
+from collector.store.leases import lease_on, read_leaders
+from collector.store.records import Batch, Deposed, StoreError
+from collector.store.schema import open_for_writing
+from collector.store.writer import Writer
+from tests.support.objects import at
+from tests.support.scripted import running, until
+
+
+@pytest.fixture(params=["direct", "pgbouncer"])
+async def shared(request, postgres):
+    location = request.getfixturevalue("pooled") if request.param == "pgbouncer" else postgres.new_database()
+    async with open_for_writing(location) as opened:
+        yield opened
+
+
+async def let_it_expire(store):
+    async with store.autocommit() as connection:
+        aged = func.now() - timedelta(seconds=9)
+        await connection.execute(tables.leaders.update().values(renewed_at=aged))
+
+
+async def write(lease, version):
+    await Writer(lease.store).commit(Batch("test", cursors={"pods": Cursor(version, at(0), at(0))}))
+
+
+async def test_each_cluster_has_one_holder_until_it_lets_go(store):
+    first, second, other = lease_on(store, "test"), lease_on(store, "test"), lease_on(store, "other")
+    assert [await each.take(from_the_blind=True) for each in (first, second, other)] == [True, False, True]
+    await first.release()
+    assert [await each.take(from_the_blind=True) for each in (second, first)] == [True, False]
+    for each in (first, second, other):
+        await each.release()
+
+
+async def test_of_many_that_claim_an_expired_lease_one_wins_and_the_old_holder_can_write_no_more(shared):
+    old = lease_on(shared, "test")
+    await old.take(from_the_blind=False)
+    await let_it_expire(shared)
+    await write(old, "1")
+    assert [each.is_expired for each in await read_leaders(shared)] == [True]
+    claims = await asyncio.gather(*(lease_on(shared, "test").take(from_the_blind=False) for _ in range(5)))
+    assert sorted(claims) == [False] * 4 + [True]
+    for attempt in (write(old, "2"), old.renew(is_blind=False)):
+        with pytest.raises(Deposed):
+            await attempt
+    await old.release()
+    assert len(await read_leaders(shared)) == 1
+
+
+async def test_a_leader_that_was_paused_inside_a_transaction_neither_blocks_nor_commits(shared):
+    old, new = lease_on(shared, "test"), lease_on(shared, "test")
+    await old.take(from_the_blind=False)
+
+    paused = AsyncExitStack()
+    connection = await paused.enter_async_context(old.store.transaction(writing=True))
+    await take_turn(connection)
+    await connection.execute(tables.clusters.insert().values(name="stale"))
+    await let_it_expire(shared)
+    async with asyncio.timeout(10):
+        assert await new.take(from_the_blind=False)
+        async with new.store.transaction(writing=True) as its_own:
+            await take_turn(its_own)
+    with pytest.raises(StoreError):
+        await paused.aclose()
+    async with shared.transaction() as connection:
+        assert list(await connection.scalars(select(tables.clusters.c.name))) == []
+
+
+async def test_a_blind_leader_gives_way_only_to_a_standby_that_can_watch(shared, monkeypatch):
+    monkeypatch.setattr(leadership, "_BLIND_SECONDS", 0)
+    monkeypatch.setattr(leadership, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(leadership, "_RENEW_SECONDS", 0.05)
+    answers, health, its_health = [], Health(), Health()
+
+    async def can_watch():
+        answers.append(len(answers) >= 3)
+        return answers[-1]
+
+    leader, standby = (Leadership(lease_on(shared, "test"), each, can_watch) for each in (health, its_health))
+    await leader.win()
+    keeping = asyncio.create_task(leader.keep())
+    async with running(standby.win()):
+        await until(lambda: not its_health.problems)
+        assert answers == []
+        health.failing("watch pods", "cannot reach the API server")
+        with pytest.raises(Deposed):
+            await asyncio.wait_for(keeping, 10)
+        await until(lambda: "taking over" in its_health.problems.values())
+    assert answers == [False, False, False, True]
+
+
+async def test_a_leader_that_has_not_renewed_for_a_term_sends_nothing_until_it_has(store, monkeypatch):
+    monkeypatch.setattr(leadership, "_TERM", 0.2)
+    monkeypatch.setattr(leadership, "_POLL_SECONDS", 0.02)
+    leader = Leadership(lease_on(store, "test"), Health(), None)
+    await leader.win()
+    await asyncio.sleep(0.25)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(leader.confirmed(), 0.1)
+    monkeypatch.setattr(leadership, "_TERM", 8)
+    async with running(leader.keep()):
+        await asyncio.wait_for(leader.confirmed(), 10)
+    await leader.resign()
