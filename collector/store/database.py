@@ -123,8 +123,9 @@ class Database:
     async def prepare_for_writing(self) -> None:
         if self.path:
             async with self.autocommit() as connection:
-                # Takes effect only before the first table, and lets retention give space back.
-                await connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+                # It lets retention give space back. Setting it again is a write, which a full disk would refuse.
+                if not await connection.scalar(text("PRAGMA auto_vacuum")):
+                    await connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
                 await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
 
     async def lock_schema(self, connection: AsyncConnection) -> None:
