@@ -2,6 +2,7 @@
 
 import msgspec
 
+from collector.kube.integers import Int32
 from collector.kube.meta import View
 from collector.kube.node import Taint
 from collector.kube.selectors import LabelSelector, NodeSelector, Requirement
@@ -48,17 +49,17 @@ class Affinity(View):
 
 class SpreadConstraint(View):
     topology_key: str = ""
-    max_skew: int = 1
+    max_skew: Int32 = 1
     when_unsatisfiable: str = ""
     label_selector: LabelSelector | None = None
     match_label_keys: tuple[str, ...] = ()
-    min_domains: int = 1
+    min_domains: Int32 = 1
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
 
 
 class ContainerPort(View):
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Int32 = 0
+    host_port: Int32 = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = "TCP"

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from collector.kube.integers import Int32, Int64
 from collector.kube.meta import ObjectReference, View, earliest, latest, moment
 
 _NOTHING = ObjectReference()
@@ -17,7 +18,7 @@ class EventMeta(View):
     name: str = ""
     namespace: str = ""
     uid: str = ""
-    resource_version: str | int = ""
+    resource_version: str | Int64 = ""
     creation_timestamp: datetime | None = None
     annotations: EventAnnotations | None = None
 
@@ -28,7 +29,7 @@ class EventSource(View):
 
 
 class EventSeries(View):
-    count: int = 0
+    count: Int32 = 0
     last_observed_time: datetime | None = None
 
 
@@ -46,7 +47,7 @@ class Event(View):
     message: str = ""
     reporting_component: str = ""
     source: EventSource | None = None
-    count: int | None = None
+    count: Int32 | None = None
     first_timestamp: datetime | None = None
     last_timestamp: datetime | None = None
 
@@ -54,7 +55,7 @@ class Event(View):
     note: str = ""
     reporting_controller: str = ""
     deprecated_source: EventSource | None = None
-    deprecated_count: int | None = None
+    deprecated_count: Int32 | None = None
     deprecated_first_timestamp: datetime | None = None
     deprecated_last_timestamp: datetime | None = None
 

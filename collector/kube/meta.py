@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from collector.kube.integers import Int64
+
 
 class View(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     """Decoded JSON holds no cycles, so the garbage collector need not track it."""
@@ -34,13 +36,13 @@ class ObjectMeta(View):
     name: str = ""
     namespace: str = ""
     uid: str = ""
-    resource_version: str | int = ""
-    generation: int = 0
+    resource_version: str | Int64 = ""
+    generation: Int64 = 0
     labels: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
-    deletion_grace_period_seconds: int | None = None
+    deletion_grace_period_seconds: Int64 | None = None
 
     @property
     def controller(self) -> OwnerReference | None:
@@ -88,7 +90,7 @@ def moment(at: datetime | None) -> datetime | None:
         return None
     if at.tzinfo is UTC:
         return at
-    return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+    return moment(at.astimezone(UTC)) if at.tzinfo else at.replace(tzinfo=UTC)
 
 
 def earliest(times: Iterable[datetime | None]) -> datetime | None:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from collector.kube.integers import Int32
 from collector.kube.meta import Condition, Described, View, latest
 from collector.kube.quantity import Quantity
 
@@ -33,7 +34,7 @@ class NodeAddress(View):
 
 
 class DaemonEndpoint(View, rename="pascal"):
-    port: int = 0
+    port: Int32 = 0
 
 
 class DaemonEndpoints(View):

@@ -6,6 +6,7 @@ import msgspec
 
 from collector.kube import quantity
 from collector.kube.constraints import Affinity, ContainerPort, PodAffinityTerm, SpreadConstraint, Toleration
+from collector.kube.integers import Int32, Int64
 from collector.kube.meta import Condition, ObjectMeta, View, latest, moment
 from collector.kube.node import Taint
 from collector.kube.quantity import Quantity
@@ -58,10 +59,10 @@ class PodSpec(View):
     volumes: tuple[Volume, ...] = ()
     node_name: str = ""
     restart_policy: str = ""
-    priority: int = 0
+    priority: Int32 = 0
     priority_class_name: str = ""
-    termination_grace_period_seconds: int = 30
-    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: Int64 = 30
+    active_deadline_seconds: Int64 | None = None
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -111,7 +112,7 @@ class PodSpec(View):
 
 
 class Terminated(View):
-    exit_code: int | None = None
+    exit_code: Int32 | None = None
     reason: str = ""
     message: str = ""
     started_at: datetime | None = None
@@ -136,7 +137,7 @@ class ContainerState(View):
 
 class ContainerStatus(View):
     name: str = ""
-    restart_count: int = 0
+    restart_count: Int32 = 0
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] = {}
     state: ContainerState = msgspec.field(default_factory=ContainerState)

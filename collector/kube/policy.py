@@ -3,6 +3,7 @@
 import msgspec
 
 from collector.kube.constraints import Toleration
+from collector.kube.integers import Int32
 from collector.kube.meta import Described, View
 from collector.kube.quantity import Quantity
 from collector.kube.selectors import LabelSelector
@@ -17,7 +18,7 @@ class BudgetSpec(View):
 
 
 class BudgetStatus(View):
-    disruptions_allowed: int | None = None
+    disruptions_allowed: Int32 | None = None
 
 
 class DisruptionBudget(Described):
@@ -68,7 +69,7 @@ class ResourceQuota(Described):
 
 
 class PriorityClass(Described):
-    value: int = 0
+    value: Int32 = 0
     global_default: bool = False
 
 

@@ -5,7 +5,9 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-Quantity = str | int | float
+from collector.kube.integers import Int64
+
+Quantity = str | Int64 | float
 
 _SUFFIXES = {
     "": Fraction(1),

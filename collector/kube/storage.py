@@ -3,6 +3,7 @@
 import msgspec
 
 from collector.kube import quantity
+from collector.kube.integers import Int32
 from collector.kube.meta import Described, ObjectMeta, ObjectReference, View
 from collector.kube.quantity import Quantity
 from collector.kube.selectors import LabelSelector, NodeSelector
@@ -149,7 +150,7 @@ class StorageClass(Described):
 
 
 class VolumeCount(View):
-    count: int | None = None
+    count: Int32 | None = None
 
 
 class CsiNodeDriver(View):
