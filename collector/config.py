@@ -87,7 +87,10 @@ def _document(text: str) -> Any:
         # Blank lines take the place of the prose, so that an error still names the right line.
         text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
     _check_size(text)
-    documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+    try:
+        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+    except (LookupError, AttributeError, TypeError):  # PyYAML converts such a value unchecked.
+        raise Malformed("a value does not fit its tag, such as !!bool") from None
     if len(documents) > 1:
         raise Malformed("it holds more than one document")
     return documents[0] if documents else {}

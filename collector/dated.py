@@ -23,7 +23,7 @@ def merge(known: list[Dated[T]], news: list[Dated[T]]) -> list[Dated[T]]:
         return known
     sightings = sorted((*known, *news), key=lambda each: each.since)
     if len({each.since for each in sightings}) < len(sightings):
-        sightings.sort(key=lambda each: (each.since, msgspec.msgpack.encode(each.value, order="sorted")))
+        sightings.sort(key=lambda each: (each.since, msgspec.json.encode(each.value, order="sorted")))
     kept: list[Dated[T]] = []
     for sighting in sightings:
         if kept and kept[-1].value == sighting.value:

@@ -71,8 +71,8 @@ def searchable(bundle: Bundle) -> tuple[str, str]:
     mentions = Mentions(bundle.namespace.__eq__, _own_uids(bundle))
     said = bundle.scheduling or bundle.eviction
     message = said.message if said else ""
-    spec = (bundle.evidence.pod or {}).get("spec") or {}
-    containers = (*(spec.get("containers") or ()), *(spec.get("initContainers") or ()))
+    spec = _object(bundle.evidence.pod, "spec")
+    containers = (*_objects(spec, "containers"), *_objects(spec, "initContainers"))
     images = " ".join(dict.fromkeys(str(each.get("image") or "") for each in containers))
     names = (bundle.pod and bundle.pod.name, bundle.workload, bundle.node, bundle.container, bundle.namespace)
     own = (*names, bundle.cause, images[:400], mentions.hidden(bundle.summary), mentions.hidden(message))
@@ -142,18 +142,18 @@ class _Restriction:
         pod, node = evidence.pod, evidence.node
         if pod and "status" in pod:
             pod = pod | {"status": self._messages(pod["status"])}
-        if node and (conditions := node.get("status", {}).get("conditions")):
+        if node and (conditions := _objects(_object(node, "status"), "conditions")):
             node = node | {"status": node["status"] | {"conditions": list(map(_node_condition, conditions))}}
         return replace(evidence, pod=pod, node=node, events=[self._event(each) for each in evidence.events])
 
     def _event(self, event: Manifest) -> Manifest:
         event = dict(event)
-        if "message" in event and event.get("involvedObject", {}).get("kind") == "Node":
-            event["message"] = node_events.told_message(event.get("reason", ""), event["message"])
-        related = event.get("related")
-        if related and related.get("kind") != "Node" and self._hides(related.get("namespace")):
+        if "message" in event and _object(event, "involvedObject").get("kind") == "Node":
+            event["message"] = node_events.told_message(str(event.get("reason", "")), str(event["message"]))
+        related = _object(event, "related")
+        if related and related.get("kind") != "Node" and self._hides(str(related.get("namespace") or "")):
             event["related"] = {"kind": related.get("kind"), "namespace": HIDDEN, "name": HIDDEN}
-        return {key: self._mentions.hidden(item) if key == "message" else item for key, item in event.items()}
+        return {key: self._mentions.hidden(str(item)) if key == "message" else item for key, item in event.items()}
 
     def _messages(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -161,6 +161,17 @@ class _Restriction:
         if isinstance(value, dict):
             return {key: self._value(item) if key == "message" else self._messages(item) for key, item in value.items()}
         return value
+
+
+def _object(manifest: Manifest | None, key: str) -> Manifest:
+    """Evidence is kept as it was given, and a file may have anything in any place."""
+    value = (manifest or {}).get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(manifest: Manifest, key: str) -> list[Manifest]:
+    values = manifest.get(key)
+    return [each for each in values if isinstance(each, dict)] if isinstance(values, list) else []
 
 
 def _node_condition(condition: Manifest) -> Manifest:

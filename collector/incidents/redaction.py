@@ -14,6 +14,8 @@ T = TypeVar("T")
 MASK = "[REDACTED]"
 # Above any message of Kubernetes' own. It also bounds the time that a pattern can take.
 MAX_TEXT = 32_768
+# A mask that takes a quote with it can lay bare the rest of its secret, as in password="a"b.
+_MAX_PASSES = 8
 
 _HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "connection", "content-type", "host", "user-agent"})
 # An annotation that holds a copy of the manifest holds its environment values too.
@@ -102,8 +104,11 @@ class Redactor:
         return self.text(together.removeprefix(context) if together.startswith(context) else argument)
 
     def _mask(self, text: str) -> str:
-        for pattern in (*PATTERNS, *self._own) if HINT.search(text.lower()) else self._own:
-            text = pattern.sub(_masked, text)
+        for _ in range(_MAX_PASSES if HINT.search(text.lower()) else 0):
+            before, text = text, _without(PATTERNS, text)
+            if text == before:
+                break
+        text = _without(self._own, text)
         # PostgreSQL stores no NUL.
         return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
 
@@ -119,6 +124,12 @@ def last_lines(text: str, max_bytes: int) -> str:
 
 def _without_value(variable: Any) -> Any:
     return {key: item for key, item in variable.items() if key != "value"} if isinstance(variable, dict) else MASK
+
+
+def _without(patterns: Iterable[re.Pattern[str]], text: str) -> str:
+    for pattern in patterns:
+        text = pattern.sub(_masked, text)
+    return text
 
 
 def _masked(match: re.Match[str]) -> str:

@@ -80,7 +80,10 @@ def documents(inputs: Sequence[Input]) -> Iterator[dict[str, Any]]:
             if isinstance(entry, Item) and (kind := objects.kind_of(entry)):
                 value = objects.unwrapped(entry.value)[1]
                 if isinstance(value.get("metadata"), dict):
-                    yield {**value, "kind": kind}
+                    try:
+                        yield objects.encodable({**value, "kind": kind})
+                    except OverLimit as error:
+                        raise InquestError(f"{tally.name} is refused: {error}; mend it") from None
 
 
 def exported(inputs: Sequence[Input], on_read: Callable[[int], object] = int) -> Iterator[tuple[str, Checked | Damage]]:

@@ -174,7 +174,7 @@ def _points(series: _Series) -> Iterator[tuple[int, int]]:
 
 def _is_figure(text: str) -> bool:
     """NaN and infinities are none, and neither is less than nothing."""
-    return bool(re.fullmatch(r"\d+\.?\d*(?:e[+-]?\d+)?", text)) and float(text) < LARGEST_FIGURE
+    return bool(re.fullmatch(r"\d++\.?\d*(?:e[+-]?\d+)?", text)) and float(text) < LARGEST_FIGURE
 
 
 def _sum_up_pods(samples: list[Sample]) -> None:

@@ -145,7 +145,7 @@ class Filter:
             "category": self.categories,
             "cause": self.causes,
             "state": self.states,
-            "text": [" ".join(word if '"' in word else f'"{word}"' for word in self.words)],
+            "text": [" ".join(word if word.split() == [word] else f'"{word}"' for word in self.words)],
             "episode": self.episodes,
             "id": self.ids,
             "pinned": [self.pinned and "true"],

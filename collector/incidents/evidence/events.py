@@ -16,7 +16,7 @@ from collector.kube.meta import ObjectReference
 from collector.wording import clipped
 
 _COMBINED = "(combined from similar events): "
-_CONTAINER = re.compile(r"\{(.+)\}")
+_CONTAINER = re.compile(r"\{([^{}]+)\}")
 _MAX_MESSAGE = 4096
 # One more than the latest kills that keep their detail, each of which may need its own event.
 _LATEST = 21

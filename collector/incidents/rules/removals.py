@@ -47,7 +47,9 @@ WORDINGS = (
     Wording(Cause.INODE_PRESSURE, _BY_KUBELET, r"low on resource: \w*[iI]nodes"),
     Wording(Cause.DISK_PRESSURE, _BY_KUBELET, r"low on resource: (?:ephemeral-storage|\w+[fF]s\b|disk|storage)"),
     Wording(Cause.PID_PRESSURE, _BY_KUBELET, r"low on resource: pids?\b"),
-    Wording(Cause.STORAGE_LIMIT, _BY_KUBELET, r"(?i)emptyDir .*exceeds|ephemeral (?:local )?storage (?:usage|limit)"),
+    Wording(
+        Cause.STORAGE_LIMIT, _BY_KUBELET, r"(?i)emptyDir .{0,300}exceeds|ephemeral (?:local )?storage (?:usage|limit)"
+    ),
     Wording(Cause.NODE_SHUTDOWN, "Shutdown|NodeShutdown"),
     Wording(Cause.NODE_SHUTDOWN, "Terminated|TerminationByKubelet|Evicted", r"shutdown|shutting"),
     Wording(Cause.KUBELET_PREEMPTION, "Preempting|TerminationByKubelet", r"critical pod"),

@@ -1,7 +1,9 @@
 """Inquest's own exports as input. A bundle is believed only as far as its schema and digests hold."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -10,9 +12,12 @@ from collector import wording
 from collector.errors import one_line
 from collector.incidents import digests
 from collector.incidents.bundle import SCHEMA_VERSION, Bundle
+from collector.placement.findings import NodeRow
 from collector.sources.dumps.items import EXPORT, Item
 
 _ID = re.compile(r"[0-9a-f]{20}")
+# No incident is outside these, and arithmetic at the calendar's ends would overflow.
+_YEARS = range(1900, 3100)
 # Any two of these, so that a bundle with one taken out is still known for a damaged one.
 _TELLING_FIELDS = {"schema_version", "digests", "evidence", "certainty", "first_seen", "revision"}
 _IN_WORDS = {
@@ -64,13 +69,27 @@ def _fault(bundle: Bundle, parts: list[str]) -> str:
         return "has no digests, so it is cut short or they were taken out"
     if parts:
         return f"was altered in {wording.listing([_IN_WORDS.get(part, part) for part in parts])}"
-    times = (bundle.first_seen, bundle.last_seen, bundle.resolved_at, bundle.pin.at if bundle.pin else None)
-    if any(at and at.tzinfo is None for at in times):
-        return "breaks the schema: a time has no offset from UTC"
+    for at in _times(bundle):
+        if at.tzinfo is None:
+            return "breaks the schema: a time has no offset from UTC"
+        if at.year not in _YEARS:
+            return f"breaks the schema: a time is in the year {at.year}"
     # No digest covers it.
     if not 0 <= bundle.revision < 2**31:
         return "breaks the schema: its revision is out of range"
     return ""
+
+
+def _times(bundle: Bundle) -> Iterator[datetime]:
+    unseen: list[Any] = [bundle]
+    for value in unseen:
+        if isinstance(value, datetime):
+            yield value
+        elif isinstance(value, list | tuple):
+            unseen += value
+        # A sheet can have thousands of rows, and none has a time.
+        elif isinstance(value, msgspec.Struct) and not isinstance(value, NodeRow):
+            unseen += msgspec.structs.astuple(value)
 
 
 def _of_another_version(name: str, document: dict[str, Any]) -> Checked | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from collector.kube.decoding import Unreadable
+from collector.kube.decoding import Unreadable, document
 from collector.kube.resources import BY_KIND
 from collector.observations import Change
 from collector.sources.dumps.items import MAX_DEPTH, Item, OverLimit
@@ -48,6 +48,11 @@ def change_of(item: Item) -> Change | None:
     # A dump does not say when it was made, but it is no older than the newest time in it.
     change.at, change.dumped = change.object.latest_time() or UNDATED, True
     return change
+
+
+def encodable(value: Any) -> Any:
+    """A copy with no lone surrogate, which JSON can spell and UTF-8 cannot."""
+    return document(_encoded(value))
 
 
 def identity_of(item: Item) -> str:

@@ -18,7 +18,7 @@ _OF_A_TABLE = re.compile(
 )
 _WIDE_END = re.compile(rf"(?P<first>{AGE}) (?P<count>\d{{1,10}}) (?P<name>\S+)")
 _HEXADECIMAL_NAME = re.compile(r".+\.[0-9a-f]{16}")
-_SUBOBJECT = re.compile(r" +((?:spec\.\w+|implicitly required container )\{?[\w.-]+\}?)(?= )")
+_SUBOBJECT = re.compile(r" +((?:spec\.\w{1,40}|implicitly required container )\{?[\w.-]++\}?)(?= )")
 _WIDE_SOURCE = re.compile(r" +((?:[a-z][^\s,]*|[^\s,]+(?=, \S+  |  ))(?:, [^\s,]+)?)(?= )")
 _OF_DESCRIBE = re.compile(
     rf"(?P<type>Normal|Warning|[A-Z]\w*(?=  )) +(?P<reason>\S+(?: \S+){{0,3}}?) +{_SEEN}(?P<rest> .*|)"

@@ -18,7 +18,7 @@ _TOLERATION = re.compile(
 )
 _TAINT = re.compile(r"(?P<key>[^=:\s]+)(?:=(?P<value>[^:\s]*))?:(?P<effect>\w+)")
 _DATE = r"\w{3}, \d\d \w{3} \d{4} [\d:]{8} [-+]\d{4}"
-_NODE_CONDITION = re.compile(rf"(\S+) +(True|False|Unknown) +{_DATE} +({_DATE}) *(\S*) *(.*)")
+_NODE_CONDITION = re.compile(rf"(\S+) +(True|False|Unknown) +{_DATE} +({_DATE}) *+(\S*+) *+(.*)")
 _NODE_INFO = {
     "Kernel Version": "kernelVersion",
     "OS Image": "osImage",

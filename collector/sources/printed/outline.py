@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from collector import wording
 from collector.kube.meta import moment
 
-_KEYED = re.compile(r"([A-Za-z0-9][\w ./()-]{0,120}):(?: +(.*))?")
+_KEYED = re.compile(r"([A-Za-z0-9][\w ./()-]{0,120}):(?: ++(.*))?")
 # What kubectl prints next after a message, which may have any number of lines, at any indentation.
 _AFTER_A_MESSAGE = re.compile(r"(?:Exit Code|IP|SeccompProfile|Controlled By|Containers|Init Containers):(?: |$)")
 _MAX_MESSAGE = 8192
