@@ -1,10 +1,12 @@
 """Runs targets under atheris. It is a process of its own, since it must be the first to import the product."""
 
+import io
 import logging
 import os
 import sys
 import time
 import traceback
+from contextlib import redirect_stderr
 from pathlib import Path
 from random import Random
 
@@ -12,7 +14,8 @@ import atheris
 
 from fuzz.limits import TooSlow, cpu_limit
 
-with atheris.instrument_imports(include=["collector"], enable_loader_override=False):
+# It would name each module on standard error.
+with redirect_stderr(io.StringIO()), atheris.instrument_imports(include=["collector"], enable_loader_override=False):
     from fuzz.harnesses.outcomes import scratch
     from fuzz.targets import TARGETS
 
@@ -37,7 +40,9 @@ class Run:
             self._keep(data, error)
         self._executions += 1
         if (spent := time.process_time() - self._began) > self._seconds:
-            print(f"{self._name:14}{self._executions:>10,} runs{spent:5.0f} s{len(self._shortest):3} faults", flush=True)
+            print(
+                f"{self._name:14}{self._executions:>10,} runs{spent:5.0f} s{len(self._shortest):3} faults", flush=True
+            )
             os._exit(bool(self._shortest))
 
     def mutate(self, data: bytes, max_bytes: int, seed: int) -> bytes:

@@ -14,6 +14,12 @@ import collector
 
 _AT_THE_START = {"match", "fullmatch"}
 _ANYWHERE = {"search", "sub", "subn", "split", "findall", "finditer"}
+# No long text reaches these.
+_SPARED = (
+    "incidents.likeness._SERIAL",  # A name, cut at 253 characters.
+    "disclosure.anonymizing.positions._PLACES",  # A short window before a word.
+    "sources.credentials",  # A library's error about the user's own kubeconfig.
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ def uses() -> list[Use]:
     for module in modules:
         for use in _of_module(module):
             found.setdefault((use.pattern, use.anywhere), use)
-    return list(found.values())
+    return [each for each in found.values() if not each.where.startswith(_SPARED)]
 
 
 def _of_module(module: ModuleType) -> Iterator[Use]:

@@ -20,14 +20,17 @@ _SHORT, _LONG = 6000, 24_000
 # Four times the text takes 4 times as long if linear, and 16 times if quadratic.
 _GROWTH = 10
 _NOTICEABLE_SECONDS = 0.003
+_UNBOUNDED = re.compile(r"(?<![*+?}])[*+]|,\}")
 _ALPHABET = "aA0 \t\n.,:-_/=\"'\\()[]{}<>@#|*x"
 
 
 def search(seed: int, seconds: float) -> tuple[int, list[str]]:
     """How many texts were tried, and a line for each slow pattern."""
-    random, until = Random(seed), time.process_time() + seconds
-    tries, slow = 0, dict[Use, str]()
-    for use in cycle(patterns.uses()):
+    random, tries, slow = Random(seed), 0, dict[Use, str]()
+    # A turn for each repeat without a bound. A pattern that has none is linear.
+    turns = [use for use in patterns.uses() for _ in _UNBOUNDED.findall(use.pattern.pattern)]
+    until = time.process_time() + seconds
+    for use in cycle(turns):
         if time.process_time() > until:
             break
         if use not in slow:
@@ -55,7 +58,9 @@ def is_superlinear(use: Use, head: str, part: str, tail: str) -> bool:
     try:
         with cpu_limit(1):
             # Twice, since a neighbour on the same core can slow one reading.
-            return all((short := cost(_SHORT)) > _NOTICEABLE_SECONDS and cost(_LONG) > _GROWTH * short for _ in range(2))
+            return all(
+                (short := cost(_SHORT)) > _NOTICEABLE_SECONDS and cost(_LONG) > _GROWTH * short for _ in range(2)
+            )
     except TooSlow:
         return True
 
@@ -74,7 +79,9 @@ def _example(tree: Any, random: Random) -> list[str]:
                 pieces.append((pieces.pop() if is_in_a_word else "") + chr(argument))
             case "IN" | "ANY" | "NOT_LITERAL":
                 one = _compiler.compile(_parser.SubPattern(tree.state, [(operator, argument)]))
-                pieces.append(random.choice(one.findall(_ALPHABET) or one.findall(string.printable) or [""]))
+                pieces.append(
+                    random.choice([*filter(one.match, _ALPHABET)] or [*filter(one.match, string.printable), ""])
+                )
             case "BRANCH":
                 pieces += _example(random.choice(argument[1]), random)
             case "SUBPATTERN" | "ASSERT":

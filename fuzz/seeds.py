@@ -34,7 +34,9 @@ def _dumps() -> list[Path]:
 @cache
 def recordings() -> list[bytes]:
     """Each case, cut down to a few lines of each source."""
-    whole = [gzip.decompress(each.read_bytes()) for each in sorted([*_DEMO.glob("*.gz"), *_CASES.glob("recorded/*/*.gz")])]
+    whole = [
+        gzip.decompress(each.read_bytes()) for each in sorted([*_DEMO.glob("*.gz"), *_CASES.glob("recorded/*/*.gz")])
+    ]
     redactor = Redactor()
     for path in [*_dumps(), _CASES / "scheduler/seed-1/input.json.gz"]:
         whole.append(b"".join(recording.write_line(each, redactor) for each in files.observations(files.find([path]))))

@@ -11,6 +11,9 @@ import msgspec
 
 from collector import pipeline, replay
 from collector.cli import detail
+from collector.disclosure.anonymizing import Anonymizer
+from collector.disclosure.restricting import restricted
+from collector.disclosure.scope import Scope
 from collector.incidents.bundle import Bundle
 from collector.incidents.redaction import Redactor
 from collector.observations import Observation
@@ -39,6 +42,9 @@ async def analyze(contents: Iterable[Observation | Bundle]) -> None:
         assert checked is not None
         assert not checked.fault, "its export does not verify"
         _written("html", bundle)
+        restricted(bundle, Scope(namespaces=frozenset({bundle.namespace})))
+    if bundles:
+        Anonymizer(b"fuzz").bundle(bundles[-1])
 
 
 async def store(contents: Iterable[Observation | Bundle]) -> None:

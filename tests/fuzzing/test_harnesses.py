@@ -1,0 +1,66 @@
+"""The fuzzer's parts still work, which takes no atheris."""
+
+import re
+from random import Random
+
+import pytest
+
+from collector.incidents.investigator import Investigator
+from fuzz import patterns, pumping
+from fuzz.limits import TooSlow, cpu_limit
+from fuzz.patterns import Use
+from fuzz.targets import TARGETS
+
+# The other tests run all the cases; these are only to show that each harness fits the product.
+_FEW = 4
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_each_harness_passes_its_seeds_and_a_change_to_one(name):
+    target = TARGETS[name]
+    seeds = target.seeds()
+    assert 0 < max(map(len, seeds)) <= target.max_bytes
+    for seed in seeds[:: -(-len(seeds) // _FEW)] if target.mutate else seeds:
+        target.harness(seed)
+    if target.mutate:
+        changed = {target.mutate(seeds[0], Random(number), bytes.swapcase) for number in range(2)}
+        assert len(changed) == 2
+        for each in changed:
+            target.harness(each)
+
+
+def test_a_fault_that_the_pipeline_contains_is_still_found(monkeypatch):
+    monkeypatch.setattr(Investigator, "settle", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        TARGETS["watch"].harness(TARGETS["watch"].seeds()[0])
+
+
+def test_a_slow_input_is_stopped_even_inside_a_pattern():
+    with pytest.raises(TooSlow), cpu_limit(0.05):
+        re.fullmatch("(a+)+", "a" * 60 + "b")
+
+
+@pytest.mark.parametrize(("pattern", "is_slow"), [(r"x=\d+\.?\d*;", True), (r"x=\d++\.?\d*;", False)])
+def test_pumping_tells_a_quadratic_pattern_from_a_linear_one(pattern, is_slow):
+    use, random = Use("here", re.compile(pattern), anywhere=False), Random(1)
+    assert any(pumping.attempt(use, random) for _ in range(100)) is is_slow
+
+
+@pytest.mark.parametrize(
+    ("where", "head", "part", "tail"),
+    [
+        ("incidents.evidence.events._CONTAINER", "", "{", ""),
+        ("incidents.rules.removals.WORDINGS", "", "emptyDir ", ""),
+        ("sources.prometheus", "", "0", "x"),
+        ("sources.printed.events._SUBOBJECT", " spec.", "a", ""),
+        ("sources.printed.outline._KEYED", "a:", " ", "\n"),
+        ("sources.printed.manifests._NODE_CONDITION", "A True" + " Mon, 01 Jan 2026 00:00:00 +0000" * 2, "0", "\n"),
+    ],
+)
+def test_a_pattern_that_was_quadratic_is_linear(uses, where, head, part, tail):
+    assert {pumping.is_superlinear(each, head, part, tail) for each in uses if each.where.startswith(where)} == {False}
+
+
+@pytest.fixture(scope="module")
+def uses():
+    return patterns.uses()
