@@ -32,7 +32,10 @@ chaos: $(VENV)/installed-dev
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-.PHONY: fuzz
+.PHONY: freeze fuzz
+freeze: $(VENV)/installed-dev
+	$(BIN)/python -m tests.formats.freeze $(ARGS)
+
 fuzz: $(VENV)/installed-fuzz
 	$(BIN)/python -m fuzz $(ARGS)
 

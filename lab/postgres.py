@@ -48,9 +48,14 @@ class Postgres:
         self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "inquest", name)
         return f"postgresql://inquest@127.0.0.1:{self.port}/{name}"
 
-    def _run(self, program: str, *arguments: str) -> None:
+    def dump(self, url: str) -> str:
+        """As statements alone, which any client can run."""
+        return self._run("pg_dump", "--inserts", "--no-owner", "--no-privileges", url)
+
+    def _run(self, program: str, *arguments: str) -> str:
         done = subprocess.run(
             [self._programs / program, *arguments], cwd=self.folder, user=USER, capture_output=True, text=True
         )
         if done.returncode:
             raise RuntimeError(done.stderr)
+        return done.stdout

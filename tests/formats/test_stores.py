@@ -1,0 +1,99 @@
+"""What a release stored opens whole in this one."""
+
+import asyncpg
+import pytest
+from sqlalchemy import LargeBinary, func, inspect, select, table
+
+from collector import clock
+from collector.alerts.messages import Message
+from collector.alerts.outbox import Outbox
+from collector.alerts.state import Alert, Group
+from collector.capacity.gpus import Levels
+from collector.envelopes.record import Record
+from collector.incidents.bundle import Bundle, Headline
+from collector.incidents.evidence.dossier import Dossier
+from collector.signals.sample import Sample
+from collector.store import tables
+from collector.store.database import Database
+from collector.store.documents import StoredSheet, load
+from collector.store.filters import Filter
+from collector.store.leases import read_leaders
+from collector.store.reader import Reader
+from collector.store.schema import upgrade
+from tests.formats import reading, releases
+from tests.formats.releases import export_losses, losses
+
+_DOCUMENTS = {
+    "incidents.headline": Headline,
+    "changes.headline": Headline,
+    "bundles.bundle": Bundle,
+    "sheets.sheet": StoredSheet,
+    "dossiers.dossier": Dossier,
+    "samples.sample": Sample,
+    "alert_states.state": Alert | Group,
+    "outbox.message": Message,
+    "envelopes.record": Record,
+    "gpu_levels.levels": Levels,
+}
+# A part is read with the document that uses it.
+_NO_DOCUMENTS = {"parts.content", "tallies.key", "hash_key.key"}
+
+
+@pytest.fixture(params=releases.ALL, ids=str)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+async def as_released(release, database):
+    opened = Database(database)
+    if opened.path:
+        opened.path.write_bytes(release.read("sqlite.db"))
+    else:
+        connection = await asyncpg.connect(database)
+        await connection.execute(release.read("postgresql.sql").decode())
+        await connection.close()
+    yield opened
+    await opened.aclose()
+
+
+@pytest.fixture
+async def store(as_released):
+    await upgrade(as_released)
+    return as_released
+
+
+async def test_every_table_has_rows_and_migrating_loses_none(as_released):
+    async def counts():
+        async with as_released.transaction() as connection:
+            names = await connection.run_sync(lambda sync: inspect(sync).get_table_names())
+            return {name: await connection.scalar(select(func.count()).select_from(table(name))) for name in names}
+
+    before = await counts()
+    # SQLite's lease is a lock on a file.
+    assert [name for name, count in before.items() if not count] == (["leaders"] if as_released.path else [])
+    await upgrade(as_released)
+    assert losses(before, await counts()) == []
+
+
+async def test_it_gives_the_bundles_and_the_answers_that_it_gave(store, release):
+    bundles = [each async for each in Reader(store).bundles(Filter())]
+    assert export_losses(release, reading.as_json(bundles)) == []
+    assert losses(release.json("answers.json")["store"], await reading.of_store(store)) == []
+
+
+async def test_no_field_of_a_stored_document_is_passed_over(store):
+    """A decoder ignores a field that it does not know, so one that was renamed would vanish without an error."""
+    columns = [each for one in tables.metadata.tables.values() for each in one.c if isinstance(each.type, LargeBinary)]
+    async with store.transaction() as connection:
+        for column in (each for each in columns if str(each) not in _NO_DOCUMENTS):
+            stored = list(await connection.scalars(select(column)))
+            written, read = [await load(connection, stored, kind) for kind in (object, _DOCUMENTS[str(column)])]
+            assert losses(written, reading.as_json(read), str(column)) == []
+
+
+async def test_a_collector_goes_on_where_the_old_one_stopped(store, release):
+    assert [each.name.partition(":")[0] for each in await read_leaders(store)] == ([] if store.path else ["inquest-0"])
+    assert await Outbox(store, []).requeue([], clock.now()) > 0
+    now = await reading.after_the_sequel(store, release.path("sequel.jsonl"))
+    assert now == release.json("answers.json")["sequel"]
