@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import alerts, dumps, envelopes, exports, queries, sheets, storm, watching
+from benchmarks import alerts, dumps, envelopes, exports, queries, sheets, storm, takeover, watching
 
 BENCHMARKS = {
     "watching": watching.main,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "dumps": dumps.main,
     "envelopes": envelopes.main,
     "alerts": alerts.main,
+    "takeover": takeover.main,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

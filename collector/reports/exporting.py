@@ -17,9 +17,9 @@ from collector.store.filters import Filter, storable
 from collector.store.replies import Archive
 
 
-async def find(archive: Archive, prefix: str) -> Headline:
+async def find(archive: Archive, prefix: str, cluster: str | None = None) -> Headline:
     """By its id, or by as much of the start of it as is unique."""
-    wanted = Filter(ids=(storable(prefix),), states=tuple(State))
+    wanted = Filter(ids=(storable(prefix),), clusters=(cluster,) if cluster else (), states=tuple(State))
     found = (await archive.page(wanted, limit=4)).incidents if prefix.isalnum() else []
     if len(found) > 1:
         raise InquestError(

@@ -71,6 +71,7 @@ def _lanes(plan: Plan, stage: Stage, is_over: asyncio.Event, injected: Counter[s
 async def _settle(stage: Stage) -> None:
     """Changes are read in order, so once the alert of a last failure has come, all before it has been read."""
     async with asyncio.timeout(_SETTLING_SECONDS):
-        last = await failures.last_one(stage.api)
+        # Its pod stays, so that even a collector that lists afresh finds it.
+        last = await failures.oom_kill(stage.api, "last", lingers=None)
         while not (stage.receiver.has_heard_of(last) and await audit.all_is_delivered(stage)):  # noqa: ASYNC110
             await asyncio.sleep(0.5)

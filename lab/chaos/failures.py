@@ -107,9 +107,8 @@ async def cause(api: Client, dice: random.Random, count: int, rate: float) -> li
     return [task.result() for task in tasks]
 
 
-async def last_one(api: Client) -> str:
-    """It stays, so that even a collector that lists afresh finds it."""
-    return (await _live(api, "last", KINDS[0], NODES[0], None)).pod
+async def oom_kill(api: Client, name: str, *, lingers: float | None) -> str:
+    return (await _live(api, name, KINDS[0], NODES[0], lingers)).pod
 
 
 async def _live(api: Client, name: str, kind: Kind, node: str, lingers: float | None) -> Failure:

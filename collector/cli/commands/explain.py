@@ -1,5 +1,7 @@
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -26,6 +28,7 @@ _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Cr
 @cluster.flags
 @options.output("text", "wide", *documents.FORMATS)
 @options.config
+@options.cluster(None, "The cluster whose envelopes the remedies are checked against.")
 @archive.flags
 def command(
     target: str, namespace: str | None, output: str, config: Config, source: archive.Source, **where: Any
@@ -36,7 +39,8 @@ def command(
       inquest explain ai/trainer-0
       inquest explain ai/deployment/trainer
     """
-    answer = asyncio.run(_explain(target, namespace, config, source, where))
+    needs = partial(_needs, source, where.pop("cluster"))
+    answer = asyncio.run(_explain(target, namespace, config, needs, where))
     if output in documents.FORMATS:
         documents.write(answer, output)
         return
@@ -63,16 +67,20 @@ def _parse(target: str, namespace: str | None, default: str) -> tuple[str, str, 
 
 
 async def _explain(
-    target: str, namespace: str | None, config: Config, source: archive.Source, where: dict[str, Any]
+    target: str,
+    namespace: str | None,
+    config: Config,
+    needs: Callable[[WorkloadKey], Awaitable[Needs | None]],
+    where: dict[str, Any],
 ) -> Answer:
     explainer = Explainer(config.redactor())
     async with cluster.view(**where) as view:
         namespace, kind, name = _parse(target, namespace, view.namespace)
         await cluster.read(view, explainer.observe, events_of=namespace)
         if kind == "Pod" and (pod := explainer.find(namespace, name)):
-            explainer.needs = await _needs(source, explainer.workload_of(pod))
+            explainer.needs = await needs(explainer.workload_of(pod))
             return explainer.pod(pod)
-        explainer.needs = await _needs(source, WorkloadKey(namespace, kind, name))
+        explainer.needs = await needs(WorkloadKey(namespace, kind, name))
         document = None if kind == "Pod" else await view.workload(kind, namespace, name)
     try:
         if document and (manifest := Manifest.of(document, namespace)):
@@ -82,13 +90,13 @@ async def _explain(
     raise NotFound(f"there is no {kind} {name} in {namespace}; for one that is gone, try `inquest list -n {namespace}`")
 
 
-async def _needs(source: archive.Source, key: WorkloadKey) -> Needs | None:
+async def _needs(source: archive.Source, of_cluster: str | None, key: WorkloadKey) -> Needs | None:
     """A store is a help here, and no need."""
     if source.is_absent:
         return None
     try:
         async with source.open() as store:
-            envelope = judging.only(await store.envelope(key))
+            envelope = judging.only(await store.envelope(key, [of_cluster] if of_cluster else []))
     except InquestError as error:
         log.warning("no remedy is checked against an envelope: %s", error)
         return None

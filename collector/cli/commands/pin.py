@@ -16,17 +16,18 @@ from collector.store.schema import open_for_reading
 @click.argument("incident_id", metavar="ID")
 @options.option("--note", "-m", metavar="TEXT", help="Why it is kept. It replaces an earlier note.")
 @click.option("--remove", is_flag=True, help="Take the pin away.")
+@options.cluster(None, "Look only in this cluster.")
 @options.database
-def command(incident_id: str, note: str | None, remove: bool, database: str) -> None:
+def command(incident_id: str, note: str | None, remove: bool, cluster: str | None, database: str) -> None:
     """Keep an incident past retention, with its chain, series and gaps. `inquest list --pinned` lists the pinned."""
     if note and len(note) > MAX_NOTE:
         raise InquestError(f"--note has {len(note):,} characters; give at most {MAX_NOTE:,}")
-    click.echo(asyncio.run(_pin(database, incident_id, note, remove=remove)))
+    click.echo(asyncio.run(_pin(database, incident_id, cluster, note, remove=remove)))
 
 
-async def _pin(location: str, prefix: str, note: str | None, *, remove: bool) -> str:
+async def _pin(location: str, prefix: str, cluster: str | None, note: str | None, *, remove: bool) -> str:
     async with open_for_reading(location) as database:
-        incident, pins = await find(Reader(database), prefix), Pins(database)
+        incident, pins = await find(Reader(database), prefix, cluster), Pins(database)
         if remove:
             await pins.unpin(incident)
             return f"{incident.id} is no longer pinned" if incident.pin else f"{incident.id} was not pinned"

@@ -12,19 +12,20 @@ from collector.reports.exporting import find
 @click.command("show")
 @click.argument("incident_id", metavar="ID")
 @options.output("text", *documents.FORMATS)
+@options.cluster(None, "Look only in this cluster.")
 @archive.flags
-def command(incident_id: str, output: str, source: archive.Source) -> None:
+def command(incident_id: str, output: str, cluster: str | None, source: archive.Source) -> None:
     """Show one incident: its verdict, numbers, chain, signals and timeline. The start of an ID is enough."""
-    bundle, related = asyncio.run(_read(source, incident_id))
+    bundle, related = asyncio.run(_read(source, incident_id, cluster))
     if output == "text":
         click.echo("\n".join(detail.render(bundle, related)))
     else:
         documents.write(sealed(bundle), output)
 
 
-async def _read(source: archive.Source, prefix: str) -> tuple[Bundle, list[Headline]]:
+async def _read(source: archive.Source, prefix: str, cluster: str | None) -> tuple[Bundle, list[Headline]]:
     async with source.open() as store:
-        bundle = await store.bundle((await find(store, prefix)).id)
+        bundle = await store.bundle((await find(store, prefix, cluster)).id)
         if bundle is None:
             raise NotFound(f"the incident {prefix} has just expired")
         return bundle, await store.related(bundle)

@@ -1,0 +1,38 @@
+"""How long after `kill -9` of the leader a standby has alerted on a failure that came in that moment."""
+
+import asyncio
+import random
+import statistics
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from lab.chaos import failures
+from lab.chaos.stage import staged
+from lab.control import Lab
+
+_ROUNDS, _TARGET_SECONDS = 10, 15
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
+        times = asyncio.run(_measure(lab, Path(folder)))
+    print(f"{_ROUNDS} takeovers: median {statistics.median(times):.1f} s, longest {max(times):.1f} s")
+    print(f"the longest is {max(times) / _TARGET_SECONDS:.2f} of the {_TARGET_SECONDS} s allowed")
+
+
+async def _measure(lab: Lab, folder: Path) -> list[float]:
+    times, dice = [], random.Random(1)
+    async with AsyncExitStack() as stack:
+        stage = await staged(stack, lab, folder, database="postgresql", resumes=True)
+        for number in range(_ROUNDS):
+            leader = await stage.collectors.leader(ready=True)
+            await asyncio.sleep(dice.uniform(3, 5))
+            leader.process.kill()
+            began, pod = time.monotonic(), await failures.oom_kill(stage.api, f"pod-{number}", lingers=0)
+            async with asyncio.timeout(120):
+                while not stage.receiver.has_heard_of(pod):  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+            times.append(time.monotonic() - began)
+    return times
