@@ -147,6 +147,10 @@ class Database:
                 yield await connection.execution_options(**options)
         except _FAILURES as error:
             cause = one_line(getattr(error, "orig", None) or error)
+            if isinstance(error, TimeoutError):
+                # After a failover the others are half-open too, and each would take as long to tell.
+                await self._engine.dispose(close=False)
+                cause = "no answer in time"
             fix = "check the file, its permissions and the disk" if self.path else "check the server and the URL"
             is_full = "disk is full" in cause or "No space left" in cause
             raise StoreError(f"cannot use the database {self.name}: {cause}; {_FULL if is_full else fix}") from None

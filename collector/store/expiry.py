@@ -6,8 +6,9 @@ Each function runs in the writers' turn, and returns how many rows it deleted.
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Table, func, select, tuple_
+from sqlalchemy import ColumnElement, Table, func, select, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.coverage import BRIEF_WAITS_EXPIRED, EXPIRED
@@ -102,7 +103,7 @@ async def capacity(sweep: Sweep) -> int:
         select(func.max(levels.at)).where(levels.cluster == sweep.cluster, levels.at <= sweep.before)
     )
     deleted = await _delete(sweep, tables.gpu_levels, levels.at < holding) if holding else 0
-    return deleted + await _delete(sweep, tables.starts, *expirable_starts(sweep.before))
+    return deleted + await _delete(sweep, tables.starts, *expirable_starts(sweep.before), by=tables.starts.c.created)
 
 
 async def overtaken_alerts(sweep: Sweep) -> int:
@@ -135,7 +136,9 @@ async def _leave_gap(sweep: Sweep, source: str, start: datetime, end: datetime) 
     await sweep.connection.execute(tables.gaps.insert().values(started_at=min(times), ended_at=max(times), **row))
 
 
-async def _delete(sweep: Sweep, table: Table, *conditions: Condition) -> int:
-    some = select(*table.primary_key).where(table.c.cluster == sweep.cluster, *conditions).limit(_ROWS_AT_ONCE)
+async def _delete(sweep: Sweep, table: Table, *conditions: Condition, by: ColumnElement[Any] | None = None) -> int:
+    """An order tells SQLite which index to take."""
+    some = select(*table.primary_key).where(table.c.cluster == sweep.cluster, *conditions)
+    some = some.order_by(by).limit(_ROWS_AT_ONCE)
     deletion = table.delete().where(tuple_(*table.primary_key).in_(some.correlate(None)))
     return (await sweep.connection.execute(deletion)).rowcount

@@ -15,6 +15,9 @@ from collector.store.writer import Writer
 
 T = TypeVar("T")
 
+_SLOW_SECONDS = 15
+_SLOW = f"it has not answered for {_SLOW_SECONDS} s"
+
 
 class PatientWriter:
     def __init__(self, writer: Writer, health: Health) -> None:
@@ -35,11 +38,15 @@ class PatientWriter:
     async def _until_done(self, attempt: Callable[[], Awaitable[T]]) -> T:
         backoff = Backoff(0.5, 5)
         while True:
+            # A connection that is half-open fails only after a minute.
+            alarm = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._health.failing, "database", _SLOW)
             try:
                 result = await attempt()
             except StoreError as error:
                 self._health.failing("database", str(error))
-                await asyncio.sleep(backoff.next())
             else:
                 self._health.well("database")
                 return result
+            finally:
+                alarm.cancel()
+            await asyncio.sleep(backoff.next())

@@ -23,6 +23,7 @@ from collector.store.packing import pack, unpack
 from collector.store.pins import Pins
 from collector.store.reader import Reader
 from collector.store.records import Batch, Checkpoint, Revision
+from collector.store.retention import SHORTEST
 from collector.store.rows import Row, incident_row, label_rows
 from collector.store.sight import expired_until, read_cursors
 
@@ -74,7 +75,7 @@ class Writer:
         entries = [_entry(bundle, batch.known_until) for bundle in revisions]
         await self._database.room()
         async with self._database.transaction(writing=True) as connection:
-            expired = set() if batch.known_until else await _expired(connection, cluster, revisions)
+            expired = set() if batch.known_until else await _expired(connection, batch)
             parcel.drop_bundles(expired)
             changed = await enter(
                 self._database, connection, [each for each in entries if each.row["id"] not in expired]
@@ -147,10 +148,15 @@ class Writer:
         )
 
 
-async def _expired(connection: AsyncConnection, cluster: str, revisions: Sequence[Bundle]) -> set[str]:
+async def _expired(connection: AsyncConnection, batch: Batch) -> set[str]:
     """A pod can show a kill for longer than its incident is kept. Found again, that must not pass for news."""
-    resolved = [each for each in revisions if each.resolved_at]
-    if not resolved or (horizon := await expired_until(connection, cluster)) is None:
+    resolved = [
+        each
+        for outcome in batch.outcomes
+        for each in outcome.revisions
+        if each.resolved_at and outcome.dossier.has_reached(each.last_seen + SHORTEST)
+    ]
+    if not resolved or (horizon := await expired_until(connection, batch.cluster)) is None:
         return set()
     old, stored = {each.id for each in resolved if each.last_seen <= horizon}, tables.incidents.c.id
     return old and old - set(await connection.scalars(select(stored).where(stored.in_(old))))

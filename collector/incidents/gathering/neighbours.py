@@ -43,7 +43,7 @@ def gather_censuses(dossier: Dossier, picture: Picture, docket: Docket) -> None:
 class _Taking:
     def __init__(self, dossier: Dossier, picture: Picture, docket: Docket, measure: Measure, at: datetime) -> None:
         self._dossier, self._picture, self._docket, self._measure = dossier, picture, docket, measure
-        self._moment, self._at = at, int(at.timestamp())
+        self._at = int(at.timestamp())
         self._windows = [(self._at - GROWTH_WINDOW, self._at + LATE_FIGURES)]
         self._offset = dossier.clock.to_cluster_time
         node = dossier.node_history.node_at(at)

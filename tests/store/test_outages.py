@@ -1,0 +1,50 @@
+import asyncio
+from contextlib import AsyncExitStack, suppress
+
+from collector.health import Health
+from collector.store import engines, patient
+from collector.store.patient import PatientWriter
+from collector.store.records import Batch
+from collector.store.schema import open_for_writing
+from collector.store.writer import Writer
+from tests.support.scripted import until
+
+
+class Relay:
+    """As after a failover: the connections that were open carry nothing more, and new ones work."""
+
+    def __init__(self, port):
+        self._port, self.opened, self.frozen_below, self.swallowed = port, 0, 0, set()
+
+    async def handle(self, reader, writer):
+        number, self.opened = self.opened, self.opened + 1
+        theirs, ours = await asyncio.open_connection("127.0.0.1", self._port)
+
+        async def carry(source, target):
+            with suppress(OSError, asyncio.CancelledError):
+                while data := await source.read(65_536):
+                    if number < self.frozen_below:
+                        self.swallowed.add(number)
+                    else:
+                        target.write(data)
+            target.close()
+
+        await asyncio.gather(carry(reader, ours), carry(theirs, writer))
+
+
+async def test_half_open_connections_are_told_of_and_cost_one_time_out_between_them(postgres, monkeypatch):
+    relay, health = Relay(postgres.port), Health()
+    async with open_for_writing(location := postgres.new_database()):
+        monkeypatch.setattr(engines, "_COMMAND_TIMEOUT", 2)
+        monkeypatch.setattr(patient, "_SLOW_SECONDS", 0.1)
+    server = await asyncio.start_server(relay.handle, "127.0.0.1", 0)
+    port = server.sockets[0].getsockname()[1]
+    async with server, open_for_writing(location.replace(f":{postgres.port}/", f":{port}/")) as store:
+        async with AsyncExitStack() as stack:
+            for _ in range(4):
+                await stack.enter_async_context(store.transaction())
+        relay.frozen_below = relay.opened
+        commit = asyncio.create_task(PatientWriter(Writer(store), health).commit(Batch("test")))
+        await until(lambda: "has not answered" in health.problems.get("database", ""))
+        await asyncio.wait_for(commit, 30)
+        assert (health.problems, len(relay.swallowed)) == ({}, 1)
