@@ -5,9 +5,10 @@ import msgspec
 import pytest
 import yaml
 
-from collector.cli.documents import ExportWriter
 from collector.errors import InquestError
 from collector.incidents.digests import sealed
+from collector.reports.formats import FORMATS
+from collector.reports.postmortem import Draft
 from collector.sources import files
 from tests.sources.test_files import JSON
 from tests.support.saved import incidents, saved, zipped
@@ -30,16 +31,9 @@ async def bundles(tmp_path):
     return list(map(sealed, found))
 
 
-@pytest.fixture
-def export(capsysbinary):
-    def write(bundles, output):
-        writer = ExportWriter(output)
-        for bundle in bundles:
-            writer.add(bundle)
-        writer.finish()
-        return capsysbinary.readouterr().out.decode()
-
-    return write
+def export(bundles, output):
+    writer = FORMATS[output].writer(Draft())
+    return "".join((*map(writer.add, bundles), writer.finish()))
 
 
 SAVED = {
@@ -53,7 +47,7 @@ SAVED = {
 
 @pytest.mark.parametrize("output", ["json", "yaml"])
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-def test_an_export_reads_back_exactly(tmp_path, bundles, export, output, save, caplog):
+def test_an_export_reads_back_exactly(tmp_path, bundles, output, save, caplog):
     read = list(files.contents(saved(tmp_path, save(export(bundles, output)))))
     assert msgspec.json.encode(read) == msgspec.json.encode(bundles)
     assert list(files.contents(saved(tmp_path, save(export([], output))))) == []
@@ -67,12 +61,12 @@ def test_bundles_are_read_singly_as_lines_or_with_their_keys_sorted(tmp_path, bu
     assert list(files.contents(saved(tmp_path, json.dumps(plain[0], indent=2, sort_keys=True)))) == bundles[:1]
 
 
-def test_an_export_and_a_dump_are_read_together(tmp_path, bundles, export):
+def test_an_export_and_a_dump_are_read_together(tmp_path, bundles):
     read = list(files.contents(saved(tmp_path, export(bundles, "json"), JSON)))
     assert (read[:3], len(read)) == (bundles, 7)
 
 
-def test_an_export_is_refused_where_a_cluster_is_wanted(tmp_path, bundles, export):
+def test_an_export_is_refused_where_a_cluster_is_wanted(tmp_path, bundles):
     with pytest.raises(InquestError, match="is an export"):
         list(files.observations(saved(tmp_path, export(bundles, "json"))))
 
