@@ -47,7 +47,7 @@ def main(replace):
 
 
 def _write(release, scratch, postgres):
-    before, after = (b"".join(recording.write_line(each, Redactor()) for each in part) for part in filling.recorded())
+    before, after = map(_as_recording, filling.recorded())
     release.write("recording.jsonl", before + after)
     release.write("sequel.jsonl", after)
     url, sqlite = postgres.new_database(), scratch / "frozen.db"
@@ -57,6 +57,12 @@ def _write(release, scratch, postgres):
     release.write("export.json", inquest("export", "--database", sqlite).stdout.encode())
     release.write("answers.json", json.dumps({**answers, "migrations": releases.migration_digests()}).encode())
     release.write("surface.txt", releases.surface())
+
+
+def _as_recording(observations):
+    lines = b"".join(recording.write_line(each, Redactor()) for each in observations)
+    # The scheduler signs its events with the name of its host.
+    return re.sub(rb'"default-scheduler-[^"]+"', b'"default-scheduler-lab"', lines)
 
 
 async def _stores(release, filled, sqlite, url):

@@ -62,11 +62,13 @@ async def after_the_sequel(store, path):
     writer = Writer(store)
     observations, unfinished = files.observations(files.find([path])), await writer.unfinished(LIVE)
     await replay(observations, writer, cluster=LIVE, redactor=Redactor(), unfinished=unfinished)
-    return as_json([kills_of(each) async for each in Reader(store).bundles(Filter(clusters=(LIVE,))) if each.oom])
+    return as_json([_kills_of(each) async for each in Reader(store).bundles(Filter(clusters=(LIVE,))) if each.oom])
 
 
-def kills_of(bundle):
-    return {"id": bundle.id, "cause": bundle.cause, "kills": [each.at for each in bundle.oom.kills]}
+def _kills_of(bundle):
+    """Nothing but the dossier still has the first kill's log."""
+    kills, logs = [each.at for each in bundle.oom.kills], [each.text for each in bundle.evidence.logs]
+    return {"id": bundle.id, "cause": bundle.cause, "kills": kills, "logs": logs}
 
 
 async def of_recording(path):

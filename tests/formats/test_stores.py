@@ -96,4 +96,11 @@ async def test_a_collector_goes_on_where_the_old_one_stopped(store, release):
     assert [each.name.partition(":")[0] for each in await read_leaders(store)] == ([] if store.path else ["inquest-0"])
     assert await Outbox(store, []).requeue([], clock.now()) > 0
     now = await reading.after_the_sequel(store, release.path("sequel.jsonl"))
-    assert now == release.json("answers.json")["sequel"]
+    assert losses(release.json("answers.json")["sequel"], now) == []
+
+
+async def test_without_its_dossiers_it_would_not(store, release):
+    async with store.transaction(writing=True) as connection:
+        await connection.execute(tables.dossiers.delete())
+    now = await reading.after_the_sequel(store, release.path("sequel.jsonl"))
+    assert losses(release.json("answers.json")["sequel"], now) != []
