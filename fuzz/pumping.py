@@ -16,10 +16,10 @@ from fuzz import patterns
 from fuzz.limits import TooSlow, cpu_limit
 from fuzz.patterns import Use
 
-_SHORT, _LONG = 6000, 24_000
+_SHORT, _LONG = 2000, 8000
 # Four times the text takes 4 times as long if linear, and 16 times if quadratic.
 _GROWTH = 10
-_NOTICEABLE_SECONDS = 0.003
+_NOTICEABLE_SECONDS = 0.0005
 _UNBOUNDED = re.compile(r"(?<![*+?}])[*+]|,\}")
 _ALPHABET = "aA0 \t\n.,:-_/=\"'\\()[]{}<>@#|*x"
 
@@ -57,9 +57,9 @@ def is_superlinear(use: Use, head: str, part: str, tail: str) -> bool:
 
     try:
         with cpu_limit(1):
-            # Twice, since a neighbour on the same core can slow one reading.
+            # Three times, since a neighbour on the same core can slow one reading.
             return all(
-                (short := cost(_SHORT)) > _NOTICEABLE_SECONDS and cost(_LONG) > _GROWTH * short for _ in range(2)
+                (short := cost(_SHORT)) > _NOTICEABLE_SECONDS and cost(_LONG) > _GROWTH * short for _ in range(3)
             )
     except TooSlow:
         return True

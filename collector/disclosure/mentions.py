@@ -32,7 +32,7 @@ _FORMS = {
     "quoted": rf'(?<=namespace ")(?P<in_quotes>{_LABEL})(?=")',
     "uid": rf"{_START}{_UID}|(?<=with UID )[\w-]+|(?<=Preempted by pod )[\w-]+(?= on node)",
     # Other schedulers name the preemptor's application or queue, and those are often called after its namespace.
-    "preemptor": r'(?<=Preempted by )(?!(?:pod [\w-]+|a pod|\S+/\S+) on node)[^"]+|(?<=preemptor path: )[^\s;"]+',
+    "preemptor": r'(?<=Preempted by )(?!(?:pod [\w-]+|a pod|[^\s/]+/\S+) on node)[^"]+|(?<=preemptor path: )[^\s;"]+',
     "process": r"(?<=victim process: ).{1,64}?(?=, pid: |\"|$)",
     # A long list is cut anywhere, also before the slash that would give a namespace away.
     "cut": rf"{_START}{_LABEL}/?(?=\.\.\.)",

@@ -51,8 +51,10 @@ def test_pumping_tells_a_quadratic_pattern_from_a_linear_one(pattern, is_slow):
     [
         ("incidents.evidence.events._CONTAINER", "", "{", ""),
         ("incidents.rules.removals.WORDINGS", "", "emptyDir ", ""),
+        ("disclosure.mentions._MENTION", "Preempted by ", "/", ""),
         ("sources.prometheus", "", "0", "x"),
         ("sources.printed.events._SUBOBJECT", " spec.", "a", ""),
+        ("sources.printed.events._OF_A_TABLE", "5m Warning Evicted pod/", "a", "\n"),
         ("sources.printed.outline._KEYED", "a:", " ", "\n"),
         ("sources.printed.manifests._NODE_CONDITION", "A True" + " Mon, 01 Jan 2026 00:00:00 +0000" * 2, "0", "\n"),
     ],

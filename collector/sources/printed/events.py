@@ -14,7 +14,7 @@ _SEEN = rf"(?P<last>{AGE})(?: +\(x(?P<count>\d{{1,10}}) over (?P<first>{AGE})\))
 _SOURCE = r"[^\s,]+(?:, [^\s,]+)?"
 _OF_A_TABLE = re.compile(
     rf"(?:(?:ADDED|MODIFIED|DELETED) +)?(?:(?P<namespace>[a-z0-9-]{{1,63}}) +)??{_SEEN} +(?P<type>[A-Z]\w*) +"
-    r"(?P<reason>\S+(?: \S+){0,3}?) +(?P<kind>[\w.]+)/(?P<name>\S+)(?P<rest>.*)"
+    r"(?P<reason>\S+(?: \S+){0,3}?) +(?P<kind>[\w.]+)/(?P<name>\S++)(?P<rest>.*)"
 )
 _WIDE_END = re.compile(rf"(?P<first>{AGE}) (?P<count>\d{{1,10}}) (?P<name>\S+)")
 _HEXADECIMAL_NAME = re.compile(r".+\.[0-9a-f]{16}")
