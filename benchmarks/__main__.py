@@ -2,10 +2,12 @@
 
 import sys
 
-from benchmarks import alerts, dumps, envelopes, exports, queries, sheets, storm, watching
+from benchmarks import alerts, dumps, envelopes, exports, queries, scale, sheets, soak, storm, watching
 
 BENCHMARKS = {
     "watching": watching.main,
+    "scale": scale.main,
+    "soak": soak.main,
     "storm": storm.main,
     "sheets": sheets.main,
     "queries": queries.main,

@@ -1,11 +1,12 @@
 """A watcher's process, and what the kernel says it has used."""
 
-import os
+import ctypes
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +16,17 @@ class Process:
     pid: int
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """Of all its threads, and finer than the ticks in /proc."""
+        clock = ctypes.c_int()
+        if ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)):
+            raise ProcessLookupError(self.pid)
+        return time.clock_gettime(clock.value)
 
     def resident_bytes(self) -> int:
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return self._memory("VmRSS")
+
+    def peak_bytes(self) -> int:
+        return self._memory("VmHWM")
 
     def wait_until_idle(self) -> None:
         for _ in range(300):
@@ -29,13 +36,21 @@ class Process:
                 return
         raise TimeoutError("the watcher never caught up")
 
+    def _memory(self, field: str) -> int:
+        return int(re.findall(rf"{field}:\s*(\d+) kB", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024
+
 
 @contextmanager
-def python(*arguments: object) -> Iterator[Process]:
-    with subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stderr=subprocess.DEVNULL) as child:
+def program(*command: object) -> Iterator[Process]:
+    words = list(map(str, command))
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
         try:
             yield Process(child.pid)
             if child.poll() is not None:
-                raise RuntimeError(f"{arguments[0]} ended early, so its figures mean nothing")
+                raise RuntimeError(f"{' '.join(words[:3])} ended early, so its figures mean nothing")
         finally:
             child.terminate()
+
+
+def python(*arguments: object) -> AbstractContextManager[Process]:
+    return program(sys.executable, "-m", *arguments)

@@ -1,10 +1,12 @@
-"""CPU for each update and memory for each pod, of the whole daemon on the lab's real API server."""
+"""CPU for each update and memory for each pod, of the whole daemon and its peers, on the lab's real API server."""
 
 import tempfile
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
-from benchmarks.processes import Process, python
+from benchmarks.processes import Process, program, python
 from lab import churn
 from lab.cluster import Cluster
 from lab.control import Lab
@@ -18,28 +20,42 @@ def inquest(k: Cluster, database: Path) -> AbstractContextManager[Process]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
-        k = Cluster(lab.kubeconfig)
-        with inquest(k, Path(scratch, "a.db")) as daemon, python("benchmarks.bare_watch", k.kubeconfig) as peer:
-            daemon.wait_until_idle()
-            empty = daemon.resident_bytes()
-            churn.fill(k, PODS)
-            before = [_settled_cpu(each) for each in (daemon, peer)]
-            churn.each(lambda number: churn.touch(k, number % PODS), range(UPDATES))
-            ours, theirs = (
-                (_settled_cpu(each) - start) / UPDATES for each, start in zip((daemon, peer), before, strict=True)
+    for title, replicas in (("in workloads of ten", 10), ("all different", 1)):
+        print(f"{PODS:,} pods, {title}, and {UPDATES:,} updates")
+        with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
+            _compare(lab, Path(scratch), replicas)
+
+
+def _compare(lab: Lab, scratch: Path, replicas: int) -> None:
+    k = Cluster(lab.kubeconfig)
+    commands = {
+        "Inquest": inquest(k, scratch / "watched.db"),
+        "bare reader": python("benchmarks.bare_watch", k.kubeconfig),
+        "kubectl": program(lab.kubectl, "--kubeconfig", k.kubeconfig, "get", "pods", "-A", "-w", "-o", "name"),
+        "kubernetes-asyncio": python("benchmarks.client_watch", k.kubeconfig),
+        "kopf": python("benchmarks.kopf_watch", k.kubeconfig),
+    }
+    with ExitStack() as running:
+        watchers = {name: running.enter_context(command) for name, command in commands.items()}
+        empty = _settled(watchers, Process.resident_bytes)
+        churn.fill(k, PODS, replicas)
+        before, began = _settled(watchers, Process.cpu_seconds), time.monotonic()
+        churn.each(lambda number: churn.touch(k, number % PODS), range(UPDATES))
+        print(f"  {UPDATES / (time.monotonic() - began):.0f} updates a second")
+        cpu = {
+            name: (after - before[name]) / UPDATES for name, after in _settled(watchers, Process.cpu_seconds).items()
+        }
+        for name, watcher in watchers.items():
+            print(
+                f"  {name}: {cpu[name] * 1e6:.0f} µs an update, of which Inquest takes {cpu['Inquest'] / cpu[name]:.2f}"
+                f" times; {(watcher.resident_bytes() - empty[name]) / PODS / 1024:.1f} KiB a pod"
             )
-            watched = daemon.resident_bytes() - empty
-        with inquest(k, Path(scratch, "b.db")) as daemon:
-            daemon.wait_until_idle()
-            listed = daemon.resident_bytes() - empty
-    print(f"{PODS:,} pods and {UPDATES:,} updates")
-    print(f"CPU for each update: {ours * 1e6:.0f} µs, {ours / theirs:.2f} times the bare watch's {theirs * 1e6:.0f} µs")
-    print(
-        f"Memory for each pod: {watched / PODS / 1024:.1f} KiB when watched, {listed / PODS / 1024:.1f} KiB when listed"
-    )
+    with inquest(k, scratch / "listed.db") as daemon:
+        daemon.wait_until_idle()
+        print(f"  Inquest, listing them: {(daemon.resident_bytes() - empty['Inquest']) / PODS / 1024:.1f} KiB a pod")
 
 
-def _settled_cpu(process: Process) -> float:
-    process.wait_until_idle()
-    return process.cpu_seconds()
+def _settled(watchers: Mapping[str, Process], measure: Callable[[Process], float]) -> dict[str, float]:
+    for watcher in reversed(list(watchers.values())):
+        watcher.wait_until_idle()
+    return {name: measure(watcher) for name, watcher in watchers.items()}

@@ -20,6 +20,11 @@ class Lab:
         if done.returncode:
             raise RuntimeError(done.stderr)
 
+    @property
+    def kubectl(self) -> Path:
+        done = subprocess.run([_SCRIPT, "bin"], env=self._environment, capture_output=True, text=True, check=True)
+        return Path(done.stdout.strip(), "kubectl")
+
     def __enter__(self) -> Self:
         try:
             self("up")

@@ -1,0 +1,120 @@
+"""The paper cluster's API server and kubelets, over TLS."""
+
+import asyncio
+import json
+import resource
+import socket
+import ssl
+import subprocess
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from aiohttp import web
+
+from benchmarks.paper import forms
+from benchmarks.paper.cluster import Load, PaperCluster
+
+# Not the usual loopback address, whose ports other programs want.
+_ADDRESS = "127.0.0.2"
+_STEP_SECONDS = 0.01
+
+
+class Server:
+    def __init__(self, cluster: PaperCluster, ports: list[int], kubeconfig: Path) -> None:
+        self.cluster, self.kubeconfig, self.load = cluster, kubeconfig, Load(0)
+        self.summaries = self.summary_bytes = 0
+        self.worst_lag = 0.0  # Of a change, from when it was made until the connection took it.
+        self._node_at = {port: number for number, port in enumerate(ports)}
+
+    def application(self) -> web.Application:
+        app = web.Application()
+        app.router.add_get("/stats/summary", self._summary)
+        app.router.add_get("/configz", self._configz)
+        app.router.add_get("/{path:.*}", self._list_or_watch)
+        return app
+
+    async def keep_changing(self) -> None:
+        owed, last = 0.0, time.monotonic()
+        while True:
+            await asyncio.sleep(_STEP_SECONDS)
+            now = time.monotonic()
+            whole, owed = divmod(owed + (now - last) * self.load.changes, 1)
+            last = now
+            for _ in range(int(whole)):
+                self.cluster.change(self.load)
+            if self.load.changes:
+                self.cluster.age()
+
+    async def _summary(self, request: web.Request) -> web.Response:
+        assert request.transport
+        body = self.cluster.summary(self._node_at[request.transport.get_extra_info("sockname")[1]])
+        self.summaries, self.summary_bytes = self.summaries + 1, len(body)
+        return web.json_response(text=body)
+
+    async def _configz(self, _: web.Request) -> web.Response:
+        return web.json_response(text=forms.CONFIGZ)
+
+    async def _list_or_watch(self, request: web.Request) -> web.StreamResponse:
+        name, query = request.path.rpartition("/")[2], request.query
+        if "watch" in query:
+            response = web.StreamResponse()
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                await self._watch(name, int(query.get("resourceVersion", 0)), int(query["timeoutSeconds"]), response)
+            return response
+        start, limit = int(query.get("continue", 0)), int(query.get("limit", 500))
+        items = [] if "fieldSelector" in query else self.cluster.page(name, start, limit)
+        token = str(start + limit) if len(items) == limit else ""
+        metadata = json.dumps({"resourceVersion": str(self.cluster.version), "continue": token})
+        return web.json_response(text=f'{{"metadata":{metadata},"items":[{",".join(items)}]}}')
+
+    async def _watch(self, name: str, version: int, seconds: int, response: web.StreamResponse) -> None:
+        if (log := self.cluster.logs.get(name)) is None or not version:
+            await asyncio.sleep(seconds)
+            return
+        ends = time.monotonic() + seconds
+        while time.monotonic() < ends:
+            for entry in reversed(list(takewhile(lambda each, sent=version: each.version > sent, reversed(log)))):
+                await response.write(entry.line().encode())
+                version, self.worst_lag = entry.version, max(self.worst_lag, time.time() - entry.at)
+            await asyncio.sleep(_STEP_SECONDS)
+
+
+@asynccontextmanager
+async def serving(folder: Path, nodes: int, history: Load) -> AsyncIterator[Server]:
+    """At rest, until it is given a load."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    api, *kubelets = (socket.create_server((_ADDRESS, 0)) for _ in range(1 + nodes))
+    ports = [each.getsockname()[1] for each in kubelets]
+    server = Server(PaperCluster([(_ADDRESS, port) for port in ports], history), ports, folder / "kubeconfig")
+    tls = _credentials(server.kubeconfig, f"https://{_ADDRESS}:{api.getsockname()[1]}")
+    runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+    await runner.setup()
+    changing = asyncio.create_task(server.keep_changing())
+    try:
+        for each in (api, *kubelets):
+            await web.SockSite(runner, each, ssl_context=tls).start()
+        yield server
+    finally:
+        changing.cancel()
+        await runner.cleanup()
+
+
+def _credentials(kubeconfig: Path, url: str) -> ssl.SSLContext:
+    key, certificate = kubeconfig.with_name("tls.key"), kubeconfig.with_name("tls.crt")
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=paper -addext"
+    files = ("-keyout", str(key), "-out", str(certificate))
+    subprocess.run([*request.split(), f"subjectAltName=IP:{_ADDRESS}", *files], check=True, capture_output=True)
+    config = {
+        "current-context": "paper",
+        "clusters": [{"name": "paper", "cluster": {"server": url, "certificate-authority": str(certificate)}}],
+        "users": [{"name": "paper", "user": {"token": "paper"}}],
+        "contexts": [{"name": "paper", "context": {"cluster": "paper", "user": "paper"}}],
+    }
+    kubeconfig.write_text(json.dumps(config))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+    return tls

@@ -1,0 +1,32 @@
+"""Memory over an hour in which a tenth of the pods are replaced each minute, with sampling on."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from benchmarks.paper.cluster import Load
+from benchmarks.paper.server import serving
+from benchmarks.paper.trial import trial
+from lab.churn import PODS_PER_NODE
+
+NODES = 200
+# The hour begins once the pods that have gone fill the 15 minutes for which they are remembered.
+_WARMING, _MINUTES, _STEP = 20, 60, 5
+
+
+async def soak(folder: Path) -> None:
+    load = Load(NODES * PODS_PER_NODE / 600, replaced=0.998, killed=0.002)
+    async with serving(folder, NODES, load) as server, trial(server, folder / "soak.db") as daemon:
+        print(f"{NODES} nodes and {NODES * PODS_PER_NODE:,} pods: {await daemon.start()}")
+        resident = {}
+        for minute in range(_STEP, _WARMING + _MINUTES + 1, _STEP):
+            spell = await daemon.hold(load, _STEP * 60)
+            resident[minute] = spell.resident
+            print(f"  to minute {minute}: {spell}")
+        print(f"After the hour, memory is {spell.resident / resident[_WARMING]:.3f} times what it was before")
+        print(daemon.tables())
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(soak(Path(scratch)))
