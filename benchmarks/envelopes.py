@@ -36,7 +36,7 @@ def a_day(dice: random.Random, profile: int, day: int) -> Delta:
             tide = 1 + 0.4 * math.sin(second * math.tau / DAY)
             burst = 2 if second % (DAY // 4) < 2 * STEP else 1
             figures = (cpu * tide * dice.lognormvariate(0, 0.4), memory * burst * dice.lognormvariate(0, 0.05))
-            stint.add("main", second, began, RUNNING, *map(int, figures), (second - began) * 500)
+            stint.add("main", (second, began, RUNNING, *map(int, figures), (second - began) * 500))
         delta.stints[stint.pod, 0, "kubelet"] = stint
     return delta
 

@@ -102,7 +102,7 @@ def change(resource: Resource, item: bytes, seconds: float = 0) -> Change:
 
 
 def investigator(node_objects: list[bytes]) -> Investigator:
-    made = Investigator("large", Redactor(), points_per_series=1)
+    made = Investigator("large", Redactor())
     for item in node_objects:
         made.observe(change(NODES, item))
     for number in range(len(node_objects) * PODS_PER_NODE):

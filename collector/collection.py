@@ -42,7 +42,8 @@ class Collection:
                 flushed = time.monotonic()
                 await self._flush()
             # When no failure waits, unless they never stop.
-            if time.monotonic() - measured > _CURSOR_INTERVAL * (5 if self._pipeline.investigator.backlog else 1):
+            patience = _CURSOR_INTERVAL * (5 if self._pipeline.investigator.backlog else 1)
+            if self._pipeline.is_behind_with_usage or time.monotonic() - measured > patience:
                 await self._pipeline.store_usage(waited_since=clock.now() - _USAGE_BATCHING)
                 measured = time.monotonic()
             if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:

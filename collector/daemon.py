@@ -9,7 +9,6 @@ from collector.backfill import Backfill
 from collector.collection import Collection
 from collector.health import Health
 from collector.incidents.bundle import Bundle
-from collector.incidents.finding import BEFORE
 from collector.incidents.investigator import LINGER, Investigator
 from collector.pipeline import Pipeline
 from collector.reloading import Reloader
@@ -27,8 +26,6 @@ log = logging.getLogger(__name__)
 
 # Well inside a pod's default grace period of 30 s.
 _LAST_FLUSH_SECONDS = 15
-# The curve before a failure, and some minutes for the failure to be reported. The kubelet's figures repeat below 10 s.
-_POINTS_PER_SERIES = int(BEFORE.total_seconds() / 10) + 15
 
 
 async def run(
@@ -48,7 +45,7 @@ async def run(
         alerting = Alerting(store, cluster, reloader.setup, checkpoint.cursors, health)
         writer = PatientWriter(Writer(store, alerting), health)
         pipeline = Pipeline(
-            Investigator(cluster, access.config.redactor(), points_per_series=_POINTS_PER_SERIES),
+            Investigator(cluster, access.config.redactor(), live=True),
             writer,
             [_announce, *([backfill.consider] if backfill else [])],
         )

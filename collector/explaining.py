@@ -48,7 +48,7 @@ class Answer(msgspec.Struct, kw_only=True):
 class Explainer:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
-        self._investigator = Investigator("", redactor, points_per_series=1)
+        self._investigator = Investigator("", redactor)
         self._inventory = self._investigator.picture.inventory
         self._events: list[EventRecord] = []
         self.needs: Needs | None = None  # Of the workload that is to be explained.

@@ -68,7 +68,7 @@ class Sampled(msgspec.Struct):
     at: datetime
     sample: Sample
     reply: bytes = b""
-    at_risk: bool = False  # The sampler saw the node heading for a failure.
+    at_risk: bool | None = None  # Whether the sampler saw the node near a failure, or heading for one.
     readings: list[Reading] = []
 
     @classmethod

@@ -15,6 +15,7 @@ from opentelemetry import trace
 from collector import instruments
 from collector.coverage import SAMPLING_SLACK, Span
 from collector.envelopes.advice import needs_of
+from collector.envelopes.holding import MAX_HELD
 from collector.envelopes.meter import workload_of
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.nodes import NodeHistory
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_WORKLOADS_PER_BATCH = 50
+_WORKLOADS_PER_BATCH = 25
 # Settling and encoding this many takes some tens of milliseconds, during which no watch is read.
 _DOSSIERS_PER_BATCH = 25
 # Past this many unsettled dossiers the watches stop, and later resume from their cursors.
@@ -99,12 +100,17 @@ class Pipeline:
         return {
             "dossiers": self.investigator.backlog,
             "samples": len(self._samples),
-            "readings": self.measurer.meter.held,
+            "readings": self.measurer.meter.holding.size,
         }
 
     @property
     def is_full(self) -> bool:
         return self.investigator.backlog > _MAX_BACKLOG
+
+    @property
+    def is_behind_with_usage(self) -> bool:
+        """The longer readings wait, the less each costs to store, but past a bound they are dropped."""
+        return self.measurer.meter.holding.size > MAX_HELD / 2
 
     async def flush(self, *, known_until: datetime | None = None) -> None:
         """Stores all that was observed before the call. The cursors go last, with the last of the incidents."""
@@ -137,7 +143,9 @@ class Pipeline:
     async def store_usage(self, *, waited_since: datetime | None = None) -> None:
         """All of it; or with a time, one batch of what has waited since then."""
         measurer, cluster = self.measurer, self.investigator.cluster
-        while measured := measurer.take(measurer.meter.take(measurer.meter.due(waited_since, _WORKLOADS_PER_BATCH))):
+        while measured := measurer.take(
+            measurer.meter.holding.take(measurer.meter.holding.due(waited_since, _WORKLOADS_PER_BATCH))
+        ):
             await self._commit(Batch(cluster, measured=measured))
             if waited_since:
                 return
@@ -150,7 +158,7 @@ class Pipeline:
         picture, cluster = self.investigator.picture, self.investigator.cluster
         lacking = [(workload_of(each.pod, picture), each) for each in self.investigator.lacking_needs(keys) if each.pod]
         for workloads in _batches(sorted({key for key, _ in lacking})):
-            if unstored := self.measurer.meter.take(workloads):
+            if unstored := self.measurer.meter.holding.take(workloads):
                 await self._commit(Batch(cluster, measured=Measurements(unstored)))
             needs = {each.key: needs_of(each) for each in await self._ledger.envelopes(cluster, workloads)}
             for key, dossier in lacking if needs else ():
@@ -209,11 +217,10 @@ class Pipeline:
     def _keep(self, sampled: Sampled) -> None:
         sample = sampled.sample
         history = self.investigator.picture.nodes.get(sample.node, NodeHistory())
-        at_risk = (
-            sampled.at_risk
-            or history.is_under_pressure(sample.at)
-            or Headroom.of(sample, history.thresholds_at(sample.at)).is_close
-        )
+        at_risk = sampled.at_risk
+        if at_risk is None:
+            at_risk = Headroom.of(sample, history.thresholds_at(sample.at)).is_close
+        at_risk = at_risk or history.is_under_pressure(sample.at)
         self._samples.append(sample if at_risk else msgspec.structs.replace(sample, pods={}))
         if len(self._samples) > _MAX_UNSTORED_SAMPLES:
             dropped = self._samples.popleft()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable
 
 from collector.envelopes.envelope import Envelope, envelope_of
 from collector.envelopes.folding import fold
-from collector.envelopes.meter import MAX_HELD
 from collector.envelopes.record import Record, WorkloadKey
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.dossier import Dossier
@@ -13,12 +12,11 @@ from collector.incidents.redaction import Redactor
 from collector.observations import Observation, Sampled
 from collector.pipeline import Pipeline, Supplier
 from collector.placement.findings import NodeRow
+from collector.signals.recent import SAMPLES_PER_NODE
 from collector.store.records import Batch, ImportLedger
 
-# Over five hours at the shortest interval. Within this span the order of the input makes no difference.
-_POINTS_PER_SERIES = 2000
 # A failure's curve is copied to its dossier well before the series can lose it.
-_SAMPLES_BETWEEN_FLUSHES = _POINTS_PER_SERIES // 2
+_SAMPLES_BETWEEN_FLUSHES = SAMPLES_PER_NODE // 2
 _BUNDLES_PER_BATCH = 100
 
 
@@ -74,7 +72,7 @@ async def replay(
     backfill: Supplier | None = None,
 ) -> None:
     """`unfinished` is what earlier imports left open, which this one may bring to an end."""
-    investigator = Investigator(cluster, redactor, points_per_series=_POINTS_PER_SERIES)
+    investigator = Investigator(cluster, redactor)
     pipeline = Pipeline(investigator, ledger, [on_stored, *([backfill.consider] if backfill else [])])
     samples, exported = 0, list[Bundle]()
 
@@ -90,7 +88,7 @@ async def replay(
                 await adopt()
             continue
         pipeline.observe(observation)
-        if pipeline.measurer.meter.held > MAX_HELD / 2:
+        if pipeline.is_behind_with_usage:
             await pipeline.store_usage()
         if isinstance(observation, Sampled) and (samples := samples + 1) % _SAMPLES_BETWEEN_FLUSHES == 0:
             await pipeline.flush(known_until=investigator.now)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from collector import clock
-from collector.envelopes.meter import MAX_HELD
 from collector.health import Health
 from collector.kube.records import PodRecord
 from collector.observations import UsageHistory
@@ -64,7 +63,7 @@ class UsageBackfill:
                 await pipeline.store_usage()
                 continue
             await asyncio.sleep(_PAUSE_SECONDS)
-            while pipeline.measurer.meter.held > MAX_HELD / 2:  # noqa: ASYNC110
+            while pipeline.is_behind_with_usage:  # noqa: ASYNC110
                 await asyncio.sleep(_PAUSE_SECONDS)
 
 

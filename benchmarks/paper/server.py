@@ -7,6 +7,7 @@ import socket
 import ssl
 import subprocess
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import takewhile
@@ -15,7 +16,7 @@ from pathlib import Path
 from aiohttp import web
 
 from benchmarks.paper import forms
-from benchmarks.paper.cluster import Load, PaperCluster
+from benchmarks.paper.cluster import Entry, Load, PaperCluster
 
 # Not the usual loopback address, whose ports other programs want.
 _ADDRESS = "127.0.0.2"
@@ -77,10 +78,14 @@ class Server:
             return
         ends = time.monotonic() + seconds
         while time.monotonic() < ends:
-            for entry in reversed(list(takewhile(lambda each, sent=version: each.version > sent, reversed(log)))):
+            for entry in _after(version, log):
                 await response.write(entry.line().encode())
                 version, self.worst_lag = entry.version, max(self.worst_lag, time.time() - entry.at)
             await asyncio.sleep(_STEP_SECONDS)
+
+
+def _after(version: int, log: deque[Entry]) -> list[Entry]:
+    return list(takewhile(lambda each: each.version > version, reversed(log)))[::-1]
 
 
 @asynccontextmanager

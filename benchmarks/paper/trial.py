@@ -43,8 +43,8 @@ class Trial:
     async def start(self) -> str:
         began = time.monotonic()
         async with asyncio.timeout(_LONGEST_START):
-            while not await self._is_ready():
-                await asyncio.sleep(_PROBE_SECONDS)
+            while not await self._probe():
+                pass
         return (
             f"ready in {time.monotonic() - began:.1f} s, with {self._process.cpu_seconds():.1f} s of CPU, "
             f"{self._process.resident_bytes() / MIB:.0f} MiB, stall {self._stall:.2f} s"
@@ -55,8 +55,7 @@ class Trial:
         server.load, server.worst_lag, server.summaries, self._stall = load, 0, 0, 0
         began, cpu = time.monotonic(), process.cpu_seconds()
         while (lasted := time.monotonic() - began) < seconds:
-            await asyncio.sleep(_PROBE_SECONDS)
-            await self._is_ready()
+            await self._probe()
         server.load = Load(0)
         cores, memory = (process.cpu_seconds() - cpu) / lasted, (process.resident_bytes(), process.peak_bytes())
         return Spell(cores, *memory, server.worst_lag, self._stall, server.summaries / lasted)
@@ -71,8 +70,9 @@ class Trial:
                 for name, size in connection.execute(query).fetchall()
             )
 
-    async def _is_ready(self) -> bool:
-        """The event loop answers the probe, so the wait for it is the loop's stall."""
+    async def _probe(self) -> bool:
+        """Whether it is ready. The event loop answers, so the wait for that is the loop's stall."""
+        await asyncio.sleep(_PROBE_SECONDS)
         asked = time.monotonic()
         with suppress(aiohttp.ClientConnectorError):
             async with self._session.get("/readyz") as response:

@@ -1,14 +1,17 @@
 """Joins readings and failures to the version of the pod that they are of, and holds them until they are stored."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 
 import msgspec
 
+from collector.envelopes import holding
 from collector.envelopes import template as templates
-from collector.envelopes.record import RUNNING, STOPPING, UNKNOWN, UNREADY, Delta, Failure, Origin, Stint, WorkloadKey
+from collector.envelopes.holding import Holding, Source
+from collector.envelopes.record import RUNNING, STOPPING, UNKNOWN, UNREADY, Delta, Failure, WorkloadKey
 from collector.envelopes.template import Template
 from collector.incidents import workloads
 from collector.incidents.bundle import Bundle
@@ -22,15 +25,12 @@ from collector.observations import Change, UsageHistory
 from collector.signals.readings import Reading
 from collector.signals.usage import Pattern
 
-# At 48 bytes each. Past this the oldest are dropped, which the coverage of their envelopes shows.
-MAX_HELD = 1_000_000
-_MAX_PARKED, _MAX_TEMPLATES = 200_000, 8192
+_MAX_PARKED = 200_000
 
 
-@dataclass(slots=True)
-class _Known:
-    template: Template
+class _Known(Source):
     spec: PodSpec
+    version: int  # What its template is filed under.
     is_unready: bool = False
 
 
@@ -38,18 +38,17 @@ class Meter:
     def __init__(self, picture: Picture, redactor: Redactor) -> None:
         self._picture, self._redactor = picture, redactor
         self._pods: dict[str, _Known] = {}
-        self._templates: dict[tuple[object, ...], Template] = {}
-        self._deltas: dict[WorkloadKey, Delta] = {}  # The oldest first.
-        self._began_at: dict[WorkloadKey, datetime] = {}
+        self._templates: dict[int, bytes] = {}
         self._parked: dict[str, list[Reading]] = {}  # Of pods that have not been seen yet.
-        self._parked_count = self.held = 0
+        self._parked_count = 0
+        self.holding = Holding()
 
     def add_pod(self, pod: Pod, record: PodRecord, change: Change) -> None:
         known = self._pods.get(record.key)
         if known is None or known.spec is not record.spec:
-            if (template := self._template(record, change)) is None:
+            if (known := self._get_to_know(record, change)) is None:
                 return
-            known = self._pods[record.key] = _Known(template, record.spec)
+            self._pods[record.key] = known
         ready = None if record.is_ready else pod.status.condition("Ready")
         known.is_unready = ready is not None and ready.status == "False"
         if self._parked:
@@ -58,60 +57,46 @@ class Meter:
             self.add_readings(parked, change.at)
 
     def add_readings(self, readings: Iterable[Reading], at: datetime) -> None:
-        for reading in readings:
-            pod = self._pod(reading.pod)
-            if pod is None or (known := self._pods.get(pod.key)) is None:
-                if self._parked_count < _MAX_PARKED:
-                    self._parked.setdefault(reading.pod, []).append(reading)
-                    self._parked_count += 1
-                continue
-            is_stopping = pod.deleting_since is not None and pod.deleting_since.timestamp() <= reading.second
-            state = STOPPING if is_stopping else UNREADY if known.is_unready else RUNNING
-            self._add(pod, known.template, pod.name, reading, state, at, "kubelet")
+        for key, own in groupby(readings, attrgetter("pod")):
+            if (pod := self._pod(key)) and (known := self._pods.get(pod.key)):
+                stopping_from = pod.deleting_since.timestamp() if pod.deleting_since else math.inf
+                self._add(pod, known, own, UNREADY if known.is_unready else RUNNING, stopping_from, at)
+            elif parked := list(islice(own, _MAX_PARKED - self._parked_count)):
+                self._parked.setdefault(key, []).extend(parked)
+                self._parked_count += len(parked)
 
     def add_history(self, history: UsageHistory) -> None:
         """Of the pods that a known one stands for."""
         if (pod := self._pod(history.like)) and (known := self._pods.get(pod.key)):
-            for reading in history.readings:
-                self._add(pod, known.template, reading.pod, reading, RUNNING, history.at, "prometheus")
+            for name, own in groupby(history.readings, attrgetter("pod")):
+                like = msgspec.structs.replace(known, name=name, origin="prometheus")
+                self._add(pod, like, own, RUNNING, math.inf, history.at)
 
     def failures_in(self, revisions: Iterable[Bundle]) -> list[Delta]:
         """Apart from the readings, to be stored with the incidents themselves."""
-        deltas: dict[WorkloadKey, Delta] = {}
+        deltas, unpacked = dict[WorkloadKey, Delta](), dict[bytes, Template]()
         for bundle in revisions:
             failure = None if bundle.withdrawn else _failure_of(bundle)
             pod = self._picture.pods.get(bundle.pod.uid or str(bundle.pod)) if bundle.pod else None
             if failure and pod and (known := self._pods.get(pod.key)):
                 key = workload_of(pod, self._picture)
-                _stint(deltas.setdefault(key, Delta(key)), pod, pod.name, known.template, "kubelet").failures[
-                    bundle.id
-                ] = failure
+                known.stint_in(deltas.setdefault(key, Delta(key)), unpacked).failures[bundle.id] = failure
             elif failure is None and bundle.revision > 1 and bundle.workload and bundle.node:
                 key = WorkloadKey(bundle.namespace, bundle.workload.kind, bundle.workload.name)
                 deltas.setdefault(key, Delta(key)).withdrawn.add(bundle.id)
         return list(deltas.values())
-
-    def due(self, before: datetime | None, most: int) -> list[WorkloadKey]:
-        """The workloads whose readings have waited longest, and since before that time if one is given."""
-        return [key for key in islice(self._deltas, most) if before is None or self._began_at[key] <= before]
-
-    def take(self, keys: Collection[WorkloadKey]) -> list[Delta]:
-        taken = [self._deltas.pop(key) for key in keys if key in self._deltas]
-        for delta in taken:
-            self.held -= delta.size
-            del self._began_at[delta.key]
-        return taken
 
     def versions(self) -> Iterator[list[PodRecord]]:
         """The pods that have run, in groups of one controller and template."""
         groups: dict[tuple[str, int], list[PodRecord]] = {}
         for key, known in self._pods.items():
             if (pod := self._picture.pods.get(key)) and pod.node:
-                groups.setdefault((pod.controller_uid or key, id(known.template)), []).append(pod)
+                groups.setdefault((pod.controller_uid or key, known.version), []).append(pod)
         return iter(groups.values())
 
     def forget(self) -> None:
         self._pods = {key: known for key, known in self._pods.items() if key in self._picture.pods}
+        self._templates = {known.version: known.template for known in self._pods.values()}
         # They are of namespaces that are not watched.
         self._parked, self._parked_count = {}, 0
 
@@ -122,36 +107,37 @@ class Meter:
             (pods[each] for each in reversed(self._picture.namesakes(key)) if each in pods), None
         )
 
-    def _template(self, pod: PodRecord, change: Change) -> Template | None:
-        """Replicas share that of the first, so that what a webhook gives each of them makes no version."""
+    def _get_to_know(self, pod: PodRecord, change: Change) -> _Known | None:
+        """Replicas share the template of the first, so that what a webhook gives each of them makes no version."""
         containers = msgspec.msgpack.encode((pod.spec.containers, pod.spec.init_containers))
-        key = pod.controller_uid or pod.key, pod.labels.get("controller-revision-hash"), containers
-        if key not in self._templates:
+        version = hash((pod.controller_uid or pod.key, pod.labels.get("controller-revision-hash"), containers))
+        if version not in self._templates:
             try:
-                template = templates.of_watch_line(change.line, self._redactor)
+                self._templates[version] = holding.pack(templates.of_watch_line(change.line, self._redactor))
             except Unreadable:
                 return None
-            if len(self._templates) >= _MAX_TEMPLATES:
-                self._templates.clear()
-            self._templates[key] = template
-        return self._templates[key]
+        created_at = pod.created_at or pod.first_seen
+        return _Known(pod.name, self._templates[version], created_at, "kubelet", pod.spec, version)
 
     def _add(
-        self, pod: PodRecord, template: Template, name: str, reading: Reading, state: int, at: datetime, origin: Origin
+        self, pod: PodRecord, known: _Known, readings: Iterable[Reading], state: int, stopping_from: float, at: datetime
     ) -> None:
-        own = template.container(reading.container)
-        if own is None:  # A debugging container.
-            return
         key = workload_of(pod, self._picture)
-        if key not in self._deltas:
-            self._deltas[key], self._began_at[key] = Delta(key), at
-        delta, began = self._deltas[key], pod.bound_at or pod.created_at or at - timedelta(days=1)
-        figures = (UNKNOWN if each is None else each for each in (reading.cpu, reading.memory, reading.storage))
-        started = int(began.timestamp()) if reading.started is None else reading.started
-        _stint(delta, pod, name, template, origin).add(reading.container, reading.second, started, state, *figures)
-        delta.size, self.held = delta.size + 1, self.held + 1
-        if self.held > MAX_HELD:
-            self.take(self.due(None, 1))
+        # In the template's order. A debugging container is in neither.
+        names = [each.name for each in known.spec.containers + known.spec.init_containers]
+        for each in readings:
+            if each.container in names:
+                started = each.started
+                row = (
+                    names.index(each.container),
+                    each.second,
+                    _began(pod, at) if started is None else started,
+                    STOPPING if stopping_from <= each.second else state,
+                    UNKNOWN if each.cpu is None else each.cpu,
+                    UNKNOWN if each.memory is None else each.memory,
+                    UNKNOWN if each.storage is None else each.storage,
+                )
+                self.holding.add(key, known, row, at)
 
 
 def workload_of(pod: PodRecord, picture: Picture) -> WorkloadKey:
@@ -161,10 +147,8 @@ def workload_of(pod: PodRecord, picture: Picture) -> WorkloadKey:
     return WorkloadKey(pod.namespace, top.kind, top.name)
 
 
-def _stint(delta: Delta, pod: PodRecord, name: str, template: Template, origin: Origin) -> Stint:
-    if (key := (name, id(template), origin)) not in delta.stints:
-        delta.stints[key] = Stint(name, template, pod.created_at or pod.first_seen, origin)
-    return delta.stints[key]
+def _began(pod: PodRecord, at: datetime) -> int:
+    return int((pod.bound_at or pod.created_at or at - timedelta(days=1)).timestamp())
 
 
 def _failure_of(bundle: Bundle) -> Failure | None:

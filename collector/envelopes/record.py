@@ -1,6 +1,7 @@
 """What is stored of one workload. Every part is bounded, and fields are only ever added."""
 
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -104,8 +105,10 @@ class Stint:
     readings: dict[str, "array[int]"] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
 
-    def add(self, container: str, *reading: int) -> None:
-        self.readings.setdefault(container, array("q")).extend(reading)
+    def add(self, container: str, reading: Iterable[int]) -> None:
+        if container not in self.readings:
+            self.readings[container] = array("q")
+        self.readings[container].extend(reading)
 
 
 @dataclass

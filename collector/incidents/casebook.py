@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.shelf import Shelf
 from collector.index import Index
 from collector.kube.meta import ObjectReference, latest
 
@@ -28,18 +29,27 @@ class Case:
 
 
 class Casebook:
-    def __init__(self) -> None:
+    def __init__(self, *, live: bool) -> None:
+        self.shelf = Shelf(bounded=live)
         self.cases: dict[str, Case] = {}
         self.changed: dict[str, None] = {}  # A set that keeps its order.
         self.followers: Index[Topic] = Index()
         self._unopened: dict[str, Dossier] = {}  # Events of pods that have not failed, least recently added to first.
 
+    def knows(self, key: str) -> bool:
+        return self.has_dossier(key) or key in self.shelf
+
+    def has_dossier(self, key: str) -> bool:
+        return key in self.cases or key in self._unopened
+
     def dossier(self, key: str) -> Dossier | None:
+        if key in self.shelf:
+            self._unopened[key] = self._take(key)
         return self.cases[key].dossier if key in self.cases else self._unopened.get(key)
 
     def open(self, key: str, subject: ObjectReference) -> Case:
         if key not in self.cases:
-            dossier = self._unopened.pop(key, Dossier(key=key))
+            dossier = self._take(key)
             dossier.subject = subject
             self.cases[key] = Case(dossier)
         self.changed[key] = None
@@ -50,7 +60,7 @@ class Casebook:
             case.dossier.absorb(news)
             self.changed[news.key] = None
         else:
-            dossier = self._unopened.pop(news.key, Dossier(key=news.key))
+            dossier = self._take(news.key)
             dossier.absorb(news)
             self._unopened[news.key] = dossier
 
@@ -74,8 +84,15 @@ class Casebook:
         del self.cases[key]
 
     def forget_unopened(self, *, before: datetime) -> None:
+        self.shelf.forget(before=before)
         surplus = len(self._unopened) - _MAX_UNOPENED
         for index, (key, dossier) in enumerate(list(self._unopened.items())):
             heard_at = latest((*(each.last for each in dossier.own_events), *(each.at for each in dossier.logs)))
             if index < surplus or not heard_at or heard_at < before:
                 del self._unopened[key]
+
+    def _take(self, key: str) -> Dossier:
+        dossier = self._unopened.pop(key, None) or Dossier(key=key)
+        for event in self.shelf.take(key):
+            dossier.absorb(Dossier.of_event(event))
+        return dossier

@@ -3,10 +3,10 @@
 from datetime import datetime
 
 from collector.dated import Dated
-from collector.incidents import episodes
+from collector.incidents import episodes, shelf
 from collector.incidents.bundle import Log
 from collector.incidents.casebook import Casebook
-from collector.incidents.evidence.dossier import Dossier, SeenLog, shows_failure
+from collector.incidents.evidence.dossier import Dossier, SeenLog, key_of, shows_failure
 from collector.incidents.evidence.events import EventRecord
 from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.finding import AFTER
@@ -35,7 +35,7 @@ class Clerk:
             case Change(object=Pod() as pod):
                 self._pod(pod, observation)
             case Change(object=Event() as event):
-                self._event(EventRecord.of(event, at, self._redactor))
+                self._event(event, at)
             case Change(object=Node() as node):
                 self._reconsider(self._picture.inventory.add_object(node, observation))
                 self._node_state(node, observation)
@@ -85,8 +85,8 @@ class Clerk:
         self.file(printed.change)
         for key in printed.maybe_killed:
             self._book.file(Dossier(key=key, caveats=list(printed.caveats), undated_system_oom=True))
-        if about.kind == "Pod" or self._book.dossier(_key(about)):
-            self._book.file(Dossier(key=_key(about), caveats=list(printed.caveats)))
+        if about.kind == "Pod" or self._book.dossier(key_of(about)):
+            self._book.file(Dossier(key=key_of(about), caveats=list(printed.caveats)))
 
     def _node_state(self, node: Node, change: Change) -> None:
         self._node(
@@ -123,7 +123,12 @@ class Clerk:
         elif key in book.cases:
             book.changed[key] = None
 
-    def _event(self, event: EventRecord) -> None:
+    def _event(self, seen: Event, at: datetime) -> None:
+        book, uid = self._book, stable_uid(seen.subject.uid)
+        is_routine = bool(uid) and shelf.is_routine(seen) and not book.has_dossier(uid)
+        if is_routine and not book.shelf.wants(seen, at):
+            return
+        event = EventRecord.of(seen, at, self._redactor)
         about = event.subject
         if about.kind == "Node":
             # An event's UID for a node may be its name, the real one, or absent.
@@ -131,16 +136,13 @@ class Clerk:
             return
         if about.kind != "Pod" and event.reason not in _CREATION_REASONS:
             return
-        name, uid = f"{about.namespace}/{about.name}", stable_uid(about.uid)
-        key = _key(about)
-        news = Dossier(
-            key=key, subject=ObjectReference(about.kind, about.namespace, about.name, uid), own_events=[event]
-        )
-        if episodes.opens_a_case(event):
-            self._book.open(key, news.about)
-        self._book.file(news)
+        if not (is_routine and book.shelf.put(event)):
+            news = Dossier.of_event(event)
+            if episodes.opens_a_case(event):
+                book.open(news.key, news.about)
+            book.file(news)
         if about.kind == "Pod":
-            self._namesake(name, uid)
+            self._namesake(f"{about.namespace}/{about.name}", uid)
 
     def _node(self, name: str, news: NodeHistory) -> None:
         if self._picture.add_node_history(name, news):
@@ -173,11 +175,6 @@ class Clerk:
                 self._book.open(each, ObjectReference("Pod", namespace, pod, each))
         elif self._book.dossier(name):
             self._book.touch(self._picture.namesakes(name))
-
-
-def _key(about: ObjectReference) -> str:
-    name = f"{about.namespace}/{about.name}"
-    return stable_uid(about.uid) or (name if about.kind == "Pod" else f"{name}/{about.kind}")
 
 
 def _milestones(pod: PodRecord) -> tuple[object, ...]:

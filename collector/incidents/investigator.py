@@ -50,12 +50,13 @@ class Outcome:
 
 
 class Investigator:
-    def __init__(self, cluster: str, redactor: Redactor, *, points_per_series: int) -> None:
+    def __init__(self, cluster: str, redactor: Redactor, *, live: bool = False) -> None:
+        """A live run has no end and sees things in their order, so it lets the oldest go."""
         self.cluster = cluster
-        self.picture = Picture(points_per_series=points_per_series)
+        self.picture = Picture(live=live)
         self.now: datetime | None = None
         self.redactor = redactor
-        self._book, self._docket = Casebook(), Docket()
+        self._book, self._docket = Casebook(live=live), Docket()
         self._draughtsman = Draughtsman(self.picture.inventory, redactor)
         self._clerk = Clerk(self.picture, self._book, self._draughtsman, redactor)
 
@@ -92,7 +93,7 @@ class Investigator:
         """Whether its pod, or a later state of its node, is among what was observed."""
         states = self.picture.nodes.get(stored.node or "", NodeHistory()).states
         later = bool(states) and not stored.has_reached(states[-1].since)
-        return later or stored.key in self.picture.pods or self._book.dossier(stored.key) is not None
+        return later or stored.key in self.picture.pods or self._book.knows(stored.key)
 
     def relate(self, key: str) -> None:
         """Enters the case in the docket, and marks the others for which that is news."""
@@ -157,7 +158,7 @@ class Investigator:
         self._draughtsman.forget(before=horizon)
         book.forget_unopened(before=self.now - _EVENT_LIFETIME)
         self.picture.forget(
-            now=self.now, gone_before=horizon, ended_before=self.now - timedelta(days=1), has_dossier=book.dossier
+            now=self.now, gone_before=horizon, ended_before=self.now - timedelta(days=1), has_dossier=book.knows
         )
 
     def _gather_own(self, case: Case) -> Dossier:

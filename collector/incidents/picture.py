@@ -11,20 +11,17 @@ from collector.kube.meta import ObjectMeta
 from collector.kube.records import PodRecord
 from collector.observations import Gap
 from collector.placement.inventory import Inventory
+from collector.signals.recent import RecentSeries
 from collector.signals.sample import Sample
-from collector.signals.series import RecentSeries
-
-# A few windows of a node's past.
-_BACKFILLED_POINTS = 500
 
 
 class Picture:
-    def __init__(self, *, points_per_series: int) -> None:
+    def __init__(self, *, live: bool) -> None:
         self.inventory = Inventory()
         self.pods = self.inventory.pods
         self.nodes: dict[str, NodeHistory] = {}
-        self.series = RecentSeries(points_per_series=points_per_series)
-        self.backfill = RecentSeries(points_per_series=_BACKFILLED_POINTS)
+        self.series = RecentSeries(live=live)
+        self.backfill = RecentSeries()
         self.templates = Templates()
         self.gaps: dict[tuple[datetime, str, str, str], Gap] = {}
         self.top_owners: dict[str, Workload] = {}  # By the UID of a ReplicaSet or Job.

@@ -79,7 +79,7 @@ class Owned(Described):
 
 def stable_uid(uid: str) -> str:
     """The kubelet knows a static pod by a hash of its file, which is not the UID of its mirror in the API."""
-    return "" if re.fullmatch(r"[0-9a-f]{32}", uid) else uid
+    return "" if len(uid) == 32 and re.fullmatch(r"[0-9a-f]{32}", uid) else uid
 
 
 def moment(at: datetime | None) -> datetime | None:
@@ -92,8 +92,8 @@ def moment(at: datetime | None) -> datetime | None:
 
 
 def earliest(times: Iterable[datetime | None]) -> datetime | None:
-    return min(filter(None, map(moment, times)), default=None)
+    return min(filter(None, map(moment, filter(None, times))), default=None)
 
 
 def latest(times: Iterable[datetime | None]) -> datetime | None:
-    return max(filter(None, map(moment, times)), default=None)
+    return max(filter(None, map(moment, filter(None, times))), default=None)

@@ -175,21 +175,21 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
 class SharedParts:
     """Gives the replicas of one template a single copy of their spec, labels and owner."""
 
-    # Replicas are listed and created together, so forgetting the oldest parts costs little.
+    # Pods with no controller are listed and created together, and the rest have a sibling to share with.
     _CAPACITY = 8192
 
     def __init__(self) -> None:
         self._parts: dict[tuple[type, bytes], Any] = {}
 
     def share(self, record: PodRecord, known: PodRecord | None) -> PodRecord:
-        """Also fills in its requests, which are worked out once for each template."""
+        """`known` is its earlier state, or a sibling. Also fills in its requests, which each template has once."""
         record.labels = known.labels if known and known.labels == record.labels else self._one(record.labels)
         record.owner = known.owner if known and known.owner == record.owner else self._one(record.owner)
         if known and known.spec == record.spec and not known.is_resizing:
             record.spec, asked = known.spec, known.requests
         else:
             key = PodSpec, msgspec.msgpack.encode(record.spec)
-            record.spec, asked = self._parts.get(key) or self._keep(key, (record.spec, requests.effective(record.spec)))
+            record.spec, asked = self._parts.get(key) or self._keep(key, _new_spec(record.spec, known))
         record.requests = record.requests if record.is_resizing else asked
         return record
 
@@ -203,6 +203,15 @@ class SharedParts:
             self._parts.clear()
         self._parts[key] = part
         return part
+
+
+def _new_spec(spec: PodSpec, known: PodRecord | None) -> tuple[PodSpec, Amounts]:
+    """The pods of a DaemonSet or StatefulSet differ only in their affinity or their claims."""
+    if known:
+        pairs = zip(msgspec.structs.astuple(spec), msgspec.structs.astuple(known.spec), strict=True)
+        spec = PodSpec(*(other if own == other else own for own, other in pairs))
+    asked = requests.effective(spec)
+    return spec, known.requests if known and known.requests == asked else asked
 
 
 def _kept_volumes(spec: PodSpec) -> tuple[Volume, ...]:

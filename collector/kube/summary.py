@@ -1,25 +1,36 @@
 """The kubelet's /stats/summary. Every part may be absent, and absent is not zero."""
 
 from datetime import datetime
+from functools import lru_cache
 
 import msgspec
 
-from collector.kube.meta import ObjectReference, View
+from collector.kube.meta import ObjectReference, View, moment
+
+
+@lru_cache(maxsize=4096)
+def second_of(time: str) -> int | None:
+    """Since the epoch. A reply has hundreds of times but few different ones, so they are decoded as text."""
+    try:
+        at = moment(msgspec.convert(time, datetime))
+    except msgspec.ValidationError:
+        return None
+    return int(at.timestamp()) if at else None
 
 
 class MemoryStats(View):
-    time: datetime | None = None
+    time: str = ""
     available_bytes: int | None = None
     working_set_bytes: int | None = None
 
 
 class CpuStats(View):
-    time: datetime | None = None
+    time: str = ""
     usage_nano_cores: int | None = None
 
 
 class FsStats(View):
-    time: datetime | None = None
+    time: str = ""
     available_bytes: int | None = None
     capacity_bytes: int | None = None
     used_bytes: int | None = None
@@ -28,13 +39,17 @@ class FsStats(View):
     inodes_used: int | None = None
 
 
+class FsUse(View):
+    used_bytes: int | None = None
+
+
 class ContainerStats(View):
     name: str = ""
-    start_time: datetime | None = None
+    start_time: str = ""
     cpu: CpuStats | None = None
     memory: MemoryStats | None = None
-    rootfs: FsStats | None = None
-    logs: FsStats | None = None
+    rootfs: FsUse | None = None
+    logs: FsUse | None = None
 
 
 class VolumeStats(View):
@@ -62,7 +77,7 @@ class RuntimeStats(View):
 
 
 class RlimitStats(View):
-    time: datetime | None = None
+    time: str = ""
     maxpid: int | None = None
     curproc: int | None = None
 

@@ -58,7 +58,9 @@ class Inventory:
             record.counted_from = _known_since(change, record.bound_at)
         key = record.key
         known = self.pods.get(key)
-        merged = self.pods[key] = self._parts.share(record.merged(known), known)
+        if known:  # The indexes hold these very strings.
+            record.uid, record.name = known.uid, known.name if known.name == record.name else record.name
+        merged = self.pods[key] = self._parts.share(record.merged(known), known or self._sibling(record))
         if (
             known is not None
             and known.footprint == merged.footprint
@@ -149,6 +151,10 @@ class Inventory:
         self.changed_at = {name: at for name, at in self.changed_at.items() if self.on_node[name]}
         self._infos = {name: info for name, info in self._infos.items() if ("", name) in self.objects.get(Node, {})}
         del self._changes[: max(0, bisect_right(self._changes, before) - 1)]
+
+    def _sibling(self, pod: PodRecord) -> PodRecord | None:
+        key = next(iter(self.of_controller[pod.controller_uid]), None) if pod.controller_uid else None
+        return self.pods[key] if key else None
 
     def _info(self, node: Node, moment: Moment) -> NodeInfo:
         """A node whose pods have not changed since the moment has the sums that it has now, which are kept."""

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import msgspec
 
-from collector.kube.meta import moment, stable_uid
-from collector.kube.summary import ContainerStats, Summary
+from collector.kube.meta import stable_uid
+from collector.kube.summary import PodStats, Summary, second_of
 from collector.signals.sample import LARGEST_FIGURE
 
 
@@ -22,32 +22,37 @@ class Reading(msgspec.Struct, gc=False):
     storage: int | None
 
 
-def readings_of(summary: Summary, received: datetime) -> Iterator[Reading]:
+def readings_of(summary: Summary, at: datetime) -> Iterator[Reading]:
+    received = int(at.timestamp())
     for pod in summary.pods:
-        ref, own = pod.pod_ref, [_storage(each) for each in pod.containers]
+        ref = pod.pod_ref
         key = stable_uid(ref.uid) or f"{ref.namespace}/{ref.name}"
-        # Its emptyDir volumes count against the sum of its containers' limits, so one of them must carry those.
-        whole = _figure(pod.ephemeral_storage.used_bytes) if pod.ephemeral_storage else None
-        if own and whole:
-            first = min(range(len(own)), key=lambda place: pod.containers[place].name)
-            own[first] = max(
-                own[first] or 0, whole - sum(each or 0 for place, each in enumerate(own) if place != first)
-            )
-        for container, storage in zip(pod.containers, own, strict=True):
+        for container, storage in zip(pod.containers, _storage(pod), strict=True):
             cpu, memory = container.cpu, container.memory
-            measured = moment(memory.time if memory else cpu.time if cpu else None) or received
-            nanocores, started = _figure(cpu.usage_nano_cores) if cpu else None, moment(container.start_time)
+            nanocores = _figure(cpu.usage_nano_cores) if cpu else None
             working_set = _figure(memory.working_set_bytes) if memory else None
             # A container that has ended is listed for a while, with nothing in use.
             if working_set or (memory is None and nanocores):
+                second = second_of(memory.time if memory else cpu.time if cpu else "") or received
                 millicores = None if nanocores is None else -(-nanocores // 10**6)
-                second, began = int(measured.timestamp()), int(started.timestamp()) if started else None
-                yield Reading(key, container.name, second, began, millicores, working_set, storage)
+                started = second_of(container.start_time)
+                yield Reading(key, container.name, second, started, millicores, working_set, storage)
 
 
-def _storage(container: ContainerStats) -> int | None:
-    parts = [_figure(each.used_bytes) for each in (container.rootfs, container.logs) if each]
-    return sum(filter(None, parts)) if any(each is not None for each in parts) else None
+def _storage(pod: PodStats) -> list[int | None]:
+    own: list[int | None] = []
+    first, total = 0, 0
+    for place, container in enumerate(pod.containers):
+        layer = _figure(container.rootfs.used_bytes) if container.rootfs else None
+        logs = _figure(container.logs.used_bytes) if container.logs else None
+        used = logs if layer is None else layer + (logs or 0)
+        own.append(used)
+        total += used or 0
+        first = place if container.name < pod.containers[first].name else first
+    # Its emptyDir volumes count against the sum of its containers' limits, so one of them must carry those.
+    if own and pod.ephemeral_storage and (whole := _figure(pod.ephemeral_storage.used_bytes)):
+        own[first] = (own[first] or 0) + max(0, whole - total)
+    return own
 
 
 def _figure(value: int | None) -> int | None:

@@ -1,5 +1,6 @@
 """Whether a node is close to a failure, or heading for one."""
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,22 +19,26 @@ class Headroom:
     """What is left of each of a node's signals and each container's limit, at one time."""
 
     at: float
-    left: dict[int, int]
+    # Arrays, and only a hash of each name, for there is one for every container in the cluster.
+    names: "array[int]"
+    left: "array[float]"
     is_close: bool
 
     @classmethod
     def of(cls, sample: Sample, thresholds: Thresholds) -> "Headroom":
-        figures = list(_figures(sample, thresholds))
-        # Only a hash of each name is held, for there is one for every container in the cluster.
-        return cls(
-            sample.at.timestamp(), {hash(name): left for name, left, _ in figures}, any(close for *_, close in figures)
-        )
+        names, left, is_close = array("q"), array("d"), False
+        for name, amount, close in _figures(sample, thresholds):
+            names.append(hash(name))
+            left.append(amount)
+            is_close |= close
+        return cls(sample.at.timestamp(), names, left, is_close)
 
     def is_at_risk(self, earlier: "Headroom | None") -> bool:
         if self.is_close or earlier is None:
             return self.is_close
         seconds = max(self.at - earlier.at, 1)
-        losses = ((left, earlier.left.get(name, left) - left) for name, left in self.left.items())
+        before = dict(zip(earlier.names, earlier.left, strict=True))
+        losses = ((left, before.get(name, left) - left) for name, left in zip(self.names, self.left, strict=True))
         return any(lost > 0 and left / lost * seconds < _HORIZON_SECONDS for left, lost in losses)
 
 

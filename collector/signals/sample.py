@@ -5,8 +5,8 @@ from datetime import datetime
 
 import msgspec
 
-from collector.kube.meta import moment, stable_uid
-from collector.kube.summary import FsStats, MemoryStats, NodeStats, PodStats, Summary
+from collector.kube.meta import stable_uid
+from collector.kube.summary import FsUse, MemoryStats, NodeStats, PodStats, Summary, second_of
 from collector.signals import names
 
 # Seconds since the epoch by the node's own clock, which also stamps its kills and evictions; and the value.
@@ -16,7 +16,7 @@ Point = tuple[int, int]
 LARGEST_FIGURE = 2**60
 
 
-class PodSample(msgspec.Struct, omit_defaults=True):
+class PodSample(msgspec.Struct, omit_defaults=True, gc=False):
     namespace: str
     name: str
     points: dict[str, Point]
@@ -32,24 +32,22 @@ class Sample(msgspec.Struct, omit_defaults=True):
 
 
 def read_summary(summary: Summary, *, node: str, at: datetime) -> Sample:
-    sample = Sample(node, at)
+    sample, received = Sample(node, at), int(at.timestamp())
     for name, measured, available, capacity in _node_figures(summary.node):
-        if point := _point(measured, available, at):
-            sample.available[name] = point
+        if available is not None and 0 <= available < LARGEST_FIGURE:
+            sample.available[name] = second_of(measured) or received, available
             if capacity and capacity < LARGEST_FIGURE:
                 sample.capacity[name] = capacity
     for pod in summary.pods:
         ref = pod.pod_ref
-        points = {name: point for name, measured, used in _pod_figures(pod) if (point := _point(measured, used, at))}
+        points = {
+            name: (second_of(measured) or received, used)
+            for name, measured, used in _pod_figures(pod)
+            if used is not None and 0 <= used < LARGEST_FIGURE
+        }
         key = stable_uid(ref.uid) or f"{ref.namespace}/{ref.name}"
-        sample.pods[key] = PodSample(ref.namespace, ref.name, points, dict(_room(pod)))
+        sample.pods[key] = PodSample(ref.namespace, ref.name, points, _room(pod))
     return sample
-
-
-def _point(measured: datetime | None, value: int | None, received: datetime) -> Point | None:
-    if value is None or not 0 <= value < LARGEST_FIGURE:
-        return None
-    return int((moment(measured) or received).timestamp()), value
 
 
 def _memory_capacity(memory: MemoryStats) -> int | None:
@@ -58,19 +56,20 @@ def _memory_capacity(memory: MemoryStats) -> int | None:
     return memory.available_bytes + memory.working_set_bytes
 
 
-def _room(pod: PodStats) -> Iterator[tuple[str, tuple[int, int]]]:
+def _room(pod: PodStats) -> dict[str, tuple[int, int]]:
+    room = {}
     for container in pod.containers:
         if (memory := container.memory) and (limit := _memory_capacity(memory)) and limit < LARGEST_FIGURE:
-            yield container.name, (memory.available_bytes or 0, limit)
+            room[container.name] = memory.available_bytes or 0, limit
+    return room
 
 
-def _sum(filesystems: list[FsStats | None]) -> int | None:
+def _plus(total: int | None, part: FsUse | None) -> int | None:
     """A sum with a part missing would be a false figure."""
-    sizes = [each.used_bytes if each else None for each in filesystems]
-    return None if not sizes or None in sizes else sum(filter(None, sizes))
+    return None if total is None or part is None or part.used_bytes is None else total + part.used_bytes
 
 
-def _node_figures(node: NodeStats) -> Iterator[tuple[str, datetime | None, int | None, int | None]]:
+def _node_figures(node: NodeStats) -> Iterator[tuple[str, str, int | None, int | None]]:
     all_pods = next((each.memory for each in node.system_containers if each.name == "pods"), None)
     for name, memory in ((names.MEMORY, node.memory), (names.ALLOCATABLE_MEMORY, all_pods)):
         if memory:
@@ -88,20 +87,23 @@ def _node_figures(node: NodeStats) -> Iterator[tuple[str, datetime | None, int |
         yield names.PIDS, rlimit.time, rlimit.maxpid - rlimit.curproc, rlimit.maxpid
 
 
-def _pod_figures(pod: PodStats) -> Iterator[tuple[str, datetime | None, int | None]]:
+def _pod_figures(pod: PodStats) -> Iterator[tuple[str, str, int | None]]:
     if pod.memory:
         yield names.POD_MEMORY, pod.memory.time, pod.memory.working_set_bytes
     if storage := pod.ephemeral_storage:
         yield names.POD_STORAGE, storage.time, storage.used_bytes
         yield names.POD_INODES, storage.time, storage.inodes_used
-        yield names.WRITABLE_LAYERS, storage.time, _sum([each.rootfs for each in pod.containers])
-        yield names.LOGS, storage.time, _sum([each.logs for each in pod.containers])
+        layers = logs = 0 if pod.containers else None
+        for container in pod.containers:
+            layers, logs = _plus(layers, container.rootfs), _plus(logs, container.logs)
+        yield names.WRITABLE_LAYERS, storage.time, layers
+        yield names.LOGS, storage.time, logs
         for volume in pod.volume:
             if volume.pvc_ref is None and not volume.name.startswith("kube-api-access-"):
                 yield names.volume(volume.name), storage.time, volume.used_bytes
     if pod.process_stats:
         # The count has no time of its own, and is read from the same cgroup as the memory.
-        yield names.POD_PROCESSES, pod.memory.time if pod.memory else None, pod.process_stats.process_count
+        yield names.POD_PROCESSES, pod.memory.time if pod.memory else "", pod.process_stats.process_count
     for container in pod.containers:
         if container.memory:
             yield names.container_memory(container.name), container.memory.time, container.memory.working_set_bytes

@@ -1,11 +1,10 @@
-"""The recent samples of every node and pod, in bounded memory."""
+"""Figures over time, and the windows in which they are read."""
 
-import sys
-from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
-from collector.signals.sample import Point, Sample
+from collector.signals.sample import Point
 
 # From and until, in seconds since the epoch, both included.
 Window = tuple[int, int]
@@ -15,27 +14,12 @@ _HOLE_SECONDS = 40
 
 
 class Series:
-    """The newest points, in order of time whatever order they came in. A point costs 12 bytes."""
+    """In order of time, whatever order the points came in."""
 
-    __slots__ = ("_times", "_values")
-
-    def __init__(self) -> None:
-        self._times = array("I")
-        self._values = array("q")
-
-    def add(self, point: Point, capacity: int) -> None:
-        time, value = point
-        if not 0 <= time < 2**32:
-            return
-        index = bisect_left(self._times, time)
-        # The kubelet repeats a cached figure under its old time.
-        if index < len(self._times) and self._times[index] == time:
-            self._values[index] = max(self._values[index], value)
-            return
-        self._times.insert(index, time)
-        self._values.insert(index, value)
-        if len(self._times) > capacity:
-            del self._times[0], self._values[0]
+    def __init__(self, points: Iterable[Point]) -> None:
+        # The kubelet repeats a cached figure under its old time. Of those the greatest is kept.
+        by_time = dict(sorted(points))
+        self._times, self._values = list(by_time), list(by_time.values())
 
     def within(self, windows: Iterable[Window], shift: int = 0) -> Iterator[Point]:
         """`shift` is added to each time first."""
@@ -47,65 +31,30 @@ class Series:
 
 
 class SeriesSet:
-    """The series of one node or one pod."""
-
-    __slots__ = ("by_name", "name", "namespace", "sampled_at")
+    """The series of one node or one pod. All its samples are added before any is read."""
 
     def __init__(self, namespace: str = "", name: str = "") -> None:
-        self.namespace, self.name = sys.intern(namespace), name
-        self.by_name: dict[str, Series] = {}
-        self.sampled_at = 0.0
+        self.namespace, self.name = namespace, name
+        self._samples: dict[tuple[str, ...], list[Sequence[Point]]] = {}
 
-    def extend(self, points: Mapping[str, Point], at: float, capacity: int) -> None:
-        self.sampled_at = max(self.sampled_at, at)
-        for name, point in points.items():
-            if (series := self.by_name.get(name)) is None:
-                series = self.by_name[sys.intern(name)] = Series()
-            series.add(point, capacity)
+    def add(self, names: tuple[str, ...], points: Sequence[Point]) -> None:
+        self._samples.setdefault(names, []).append(points)
+
+    @cached_property
+    def by_name(self) -> dict[str, Series]:
+        found: dict[str, list[Point]] = {}
+        for names, samples in self._samples.items():
+            for name, points in zip(names, zip(*samples, strict=True), strict=True):
+                found.setdefault(name, []).extend(points)
+        return {name: Series(points) for name, points in found.items()}
 
     def within(self, name: str, windows: Iterable[Window], shift: int = 0) -> Iterator[Point]:
         series = self.by_name.get(name)
         return series.within(windows, shift) if series else iter(())
 
 
-class NodeSeries:
-    __slots__ = ("clock_lag", "node", "pods")
-
-    def __init__(self) -> None:
-        self.node = SeriesSet()
-        self.pods: dict[str, SeriesSet] = {}
-        self.clock_lag = Series()  # By our clock, how old the freshest figure of each reply was.
-
-
-class RecentSeries:
-    def __init__(self, *, points_per_series: int) -> None:
-        self._capacity = points_per_series
-        self._nodes: dict[str, NodeSeries] = {}
-
-    def add(self, sample: Sample, *, at: float) -> None:
-        if (known := self._nodes.get(sample.node)) is None:
-            known = self._nodes[sample.node] = NodeSeries()
-        known.node.extend(sample.available, at, self._capacity)
-        if sample.available:
-            received = int(sample.at.timestamp())
-            known.clock_lag.add((received, received - max(sample.available.values())[0]), self._capacity)
-        for key, pod in sample.pods.items():
-            if key not in known.pods:
-                known.pods[key] = SeriesSet(pod.namespace, pod.name)
-            known.pods[key].extend(pod.points, at, self._capacity)
-
-    def on(self, node: str | None) -> NodeSeries:
-        return self._nodes.get(node or "") or NodeSeries()
-
-    def forget(self, *, before: float) -> None:
-        """Drops the nodes and pods that no sample has mentioned since."""
-        self._nodes = {name: each for name, each in self._nodes.items() if each.node.sampled_at >= before}
-        for each in self._nodes.values():
-            each.pods = {key: pod for key, pod in each.pods.items() if pod.sampled_at >= before}
-
-
 def union(points: Iterable[Point], windows: list[Window]) -> list[Point]:
-    """The points that lie in a window, one for each time, by the same rule as `Series.add`."""
+    """The points that lie in a window, one for each time, by the same rule as `Series`."""
     inside = (point for point in sorted(points) if any(start <= point[0] <= end for start, end in windows))
     return list(dict(inside).items())
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from collector.kube import quantity
@@ -80,6 +81,7 @@ class Thresholds:
             yield Threshold(value, source, "soft", f"{setting}<{config.eviction_soft[setting]}", grace_period)
 
 
+@lru_cache(maxsize=4096)
 def _amount(text: str | None, capacity: int | None) -> int | None:
     if text is None or not text.endswith("%"):
         return quantity.whole(text)

@@ -33,8 +33,9 @@ class NoSample(Exception):
 class Kubelets:
     def __init__(self, api: ApiServer, only: Route | None, *, verify_tls: bool, timeout: float) -> None:
         self._api, self._only, self._verify_tls, self._timeout = api, only, verify_tls, timeout
+        # An idle TLS connection holds a third of a megabyte, and thousands would be idle.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(limit=0, force_close=True), cookie_jar=aiohttp.DummyCookieJar()
         )
         self._tls_for = api.credentials.identity
         self._tls = api.credentials.kubelet_tls(verify=verify_tls)

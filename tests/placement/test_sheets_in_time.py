@@ -139,7 +139,7 @@ async def test_the_watches_go_on_while_a_sheet_is_drawn(monkeypatch):
 
     monkeypatch.setattr(sheets, "assess", slow)
     ledger = NoStore()
-    pipeline = Pipeline(Investigator("test", Redactor(), points_per_series=9), ledger)
+    pipeline = Pipeline(Investigator("test", Redactor()), ledger)
     for each in (*FULL, rejected()):
         pipeline.observe(each)
     flushing = asyncio.create_task(pipeline.flush())

@@ -34,7 +34,7 @@ async def stored(store, **filters):
 
 
 def pipeline_on(ledger):
-    return Pipeline(Investigator("test", Redactor(), points_per_series=100), ledger)
+    return Pipeline(Investigator("test", Redactor()), ledger)
 
 
 async def test_what_is_stored_is_what_analysis_gives_and_importing_twice_adds_nothing(store):

@@ -121,7 +121,7 @@ class Inquiry:
     """An investigator that is settled after every step, as a live one is."""
 
     def __init__(self, *evidence):
-        self.investigator = Investigator("test", Redactor(), points_per_series=2000)
+        self.investigator = Investigator("test", Redactor())
         self.revisions, self._ledger = [], NoStore()
         self.add(*evidence)
 

@@ -16,7 +16,7 @@ from collector.incidents.evidence.links import Links
 from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.evidence.notices import Notice, merge_notices
 from collector.incidents.redaction import Redactor
-from collector.kube.meta import ObjectReference, earliest
+from collector.kube.meta import ObjectReference, earliest, stable_uid
 from collector.kube.pod import Pod
 from collector.kube.records import PodRecord
 from collector.observations import Change, Gap
@@ -130,6 +130,12 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
             kills=logs,
         )
 
+    @classmethod
+    def of_event(cls, event: EventRecord) -> "Dossier":
+        about = event.subject
+        subject = ObjectReference(about.kind, about.namespace, about.name, stable_uid(about.uid))
+        return cls(key=key_of(about), subject=subject, own_events=[event])
+
     def absorb(self, other: "Dossier") -> None:
         self.subject = self.subject or other.subject
         self.pod = other.pod.merged(self.pod) if other.pod else self.pod
@@ -231,6 +237,11 @@ class Dossier(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def has_reached(self, at: datetime) -> bool:
         return self.as_of is not None and self.as_of >= at
+
+
+def key_of(about: ObjectReference) -> str:
+    name = f"{about.namespace}/{about.name}"
+    return stable_uid(about.uid) or (name if about.kind == "Pod" else f"{name}/{about.kind}")
 
 
 def shows_failure(pod: Pod) -> bool:

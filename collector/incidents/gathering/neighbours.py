@@ -24,8 +24,9 @@ from collector.signals.census import (
     latest_point,
     telling_points,
 )
+from collector.signals.recent import NodeSeries
 from collector.signals.sample import Point
-from collector.signals.series import NodeSeries, SeriesSet, filling
+from collector.signals.series import SeriesSet, filling
 
 _CRITICAL_PRIORITY = 2_000_000_000
 # The kubelet's own limit is far lower.
@@ -53,8 +54,8 @@ class _Taking:
             for pod in picture.pods_on(dossier.node)
             if not pod.created_at or pod.created_at - self._offset <= at or pod.key == dossier.key
         }
-        self._sampled = self._by_pod(picture.series.on(dossier.node))
-        self._backfilled = self._by_pod(picture.backfill.on(dossier.node))
+        self._sampled = self._by_pod(picture.series.on(dossier.node, self._windows, dossier.clock.shift))
+        self._backfilled = self._by_pod(picture.backfill.on(dossier.node, self._windows))
 
     def census(self, held: Census | None) -> Census | None:
         known = {each.key: each for each in held.residents} if held and held.measure is self._measure else {}

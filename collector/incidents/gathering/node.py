@@ -9,8 +9,9 @@ from collector.incidents.finding import AFTER, BEFORE
 from collector.incidents.picture import Picture
 from collector.kube.meta import latest
 from collector.signals import names
+from collector.signals.recent import RecentSeries
 from collector.signals.sample import Point
-from collector.signals.series import NodeSeries, Window, joined, union
+from collector.signals.series import Window, joined, union
 
 # A figure can be this old just from the kubelet's cache.
 _FAR_OFF_SECONDS = 60
@@ -18,7 +19,7 @@ _CLOCK_WINDOW = timedelta(minutes=2)
 
 
 def gather_clock(dossier: Dossier, picture: Picture) -> None:
-    clock = _clock(dossier, picture.series.on(dossier.node))
+    clock = _clock(dossier, picture.series)
     if clock.shift != dossier.clock.shift:
         dossier.series = {}
     if clock != dossier.clock and abs(clock.behind - dossier.clock.behind) > _FAR_OFF_SECONDS // 2:
@@ -34,8 +35,8 @@ def gather_node(dossier: Dossier, picture: Picture) -> None:
 
     curves = joined(window(at - BEFORE, at + AFTER) for at in episodes.turning_points(dossier))
     runs = joined((*curves, *(window(at - BEFORE, at) for at in moments)))
-    dossier.series = _series(dossier, dossier.series, picture.series.on(node), curves, runs, dossier.clock.shift)
-    dossier.backfill = _series(dossier, dossier.backfill, picture.backfill.on(node), curves, runs, 0)
+    dossier.series = _series(dossier, dossier.series, picture.series, curves, runs, dossier.clock.shift)
+    dossier.backfill = _series(dossier, dossier.backfill, picture.backfill, curves, runs, 0)
 
 
 def samples_wanted_until(dossier: Dossier) -> datetime | None:
@@ -50,12 +51,13 @@ def window(start: datetime, end: datetime) -> Window:
 def _series(
     dossier: Dossier,
     held: dict[str, list[Point]],
-    recent: NodeSeries,
+    samples: RecentSeries,
     curves: list[Window],
     runs: list[Window],
     shift: int,
 ) -> dict[str, list[Point]]:
     """Whole curves are kept for a few failures, and the container's own for each."""
+    recent = samples.on(dossier.node, runs, shift)
     sets = [recent.node, *(recent.pods[key] for key in {dossier.key, dossier.qualified_name} if key in recent.pods)]
     gathered = {}
     for name in sorted({*held, *(name for each in sets for name in each.by_name if not names.is_part(name))}):
@@ -65,7 +67,7 @@ def _series(
     return {name: points for name, points in gathered.items() if points}
 
 
-def _clock(dossier: Dossier, recent: NodeSeries) -> NodeClock:
+def _clock(dossier: Dossier, samples: RecentSeries) -> NodeClock:
     """A node stamps its samples and its failures by one clock, so they agree even when it is wrong.
 
     Where they do not, as when something else wrote the failure, the samples are moved to the failure's clock.
@@ -74,7 +76,7 @@ def _clock(dossier: Dossier, recent: NodeSeries) -> NodeClock:
     if sighting is None:
         return NodeClock()
     stamped, seen = sighting
-    lags = list(recent.clock_lag.within([window(seen - _CLOCK_WINDOW, seen + AFTER)]))
+    lags = list(samples.clock_lag(dossier.node).within([window(seen - _CLOCK_WINDOW, seen + AFTER)]))
     if not lags:
         return dossier.clock
     behind = min(lag for _, lag in lags)
