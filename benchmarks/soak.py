@@ -9,9 +9,9 @@ from benchmarks.paper.server import serving
 from benchmarks.paper.trial import trial
 from lab.churn import PODS_PER_NODE
 
-NODES = 200
+NODES = 100
 # The hour begins once the pods that have gone fill the 15 minutes for which they are remembered.
-_WARMING, _MINUTES, _STEP = 20, 60, 5
+_WARMING, _MINUTES, _STEP = 16, 60, 4
 
 
 async def soak(folder: Path) -> None:

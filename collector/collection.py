@@ -2,20 +2,19 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 from collector import clock
 from collector.health import Health
 from collector.observations import Tick
 from collector.pipeline import Pipeline
-from collector.store.patient import PatientWriter
 
-SAMPLE_RETENTION = timedelta(hours=24)
-_COMPONENT = "investigator"
+COMPONENT = "investigator"
 # Evidence that arrives together is judged together, and stored in one transaction.
 _BATCHING = 0.1
 # After a quiet spell a failure waits only this long, since its alert waits with it.
-_POLL = 0.02
+_SETTLING = 0.01
 # What a crash makes the watches replay. A healthy cluster causes no other write.
 _CURSOR_INTERVAL = 2
 _TIDY_INTERVAL = 60
@@ -25,20 +24,19 @@ _FIRST_LISTS_PATIENCE = 15
 
 
 class Collection:
-    def __init__(self, pipeline: Pipeline, writer: PatientWriter, health: Health) -> None:
-        self._pipeline, self._writer, self._health = pipeline, writer, health
+    def __init__(self, pipeline: Pipeline, health: Health) -> None:
+        self._pipeline, self._health = pipeline, health
         self._finishing = False
-        health.busy(_COMPONENT, "starting")
 
     async def run(self) -> None:
         """Returns after `finish`, once all that was observed is stored."""
-        await self._wait_for_first_lists()
+        await asyncio.gather(self._pipeline.restore_samples(), self._wait_for_first_lists())
         await self._flush()
-        self._health.well(_COMPONENT)
+        self._health.well(COMPONENT)
         flushed = measured = tidied = time.monotonic()
         while not self._finishing:
-            await asyncio.sleep(_POLL)
-            if time.monotonic() - flushed > (_BATCHING if self._pipeline.investigator.backlog else _CURSOR_INTERVAL):
+            await self._rest(flushed)
+            if time.monotonic() - flushed >= (_BATCHING if self._pipeline.investigator.backlog else _CURSOR_INTERVAL):
                 flushed = time.monotonic()
                 await self._flush()
             # When no failure waits, unless they never stop.
@@ -47,7 +45,8 @@ class Collection:
                 await self._pipeline.store_usage(waited_since=clock.now() - _USAGE_BATCHING)
                 measured = time.monotonic()
             if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:
-                await self._tidy()
+                self._pipeline.investigator.review()
+                self._pipeline.forget()
                 tidied = flushed
         await self._flush()
         self._pipeline.measurer.gpus.settle(None)
@@ -55,11 +54,22 @@ class Collection:
 
     def finish(self) -> None:
         self._finishing = True
+        self._pipeline.stirred.set()
+
+    async def _rest(self, flushed: float) -> None:
+        pipeline = self._pipeline
+        if not (pipeline.investigator.backlog or pipeline.is_behind_with_usage):
+            pipeline.stirred.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(flushed + _CURSOR_INTERVAL - time.monotonic()):
+                    await pipeline.stirred.wait()
+        is_batching = pipeline.investigator.backlog and not pipeline.is_behind_with_usage
+        await asyncio.sleep(max(_SETTLING, flushed + _BATCHING - time.monotonic() if is_batching else 0))
 
     async def _wait_for_first_lists(self) -> None:
         for _ in range(int(_FIRST_LISTS_PATIENCE / _BATCHING)):
             await asyncio.sleep(_BATCHING)
-            if self._finishing or self._pipeline.is_full or list(self._health.problems) == [_COMPONENT]:
+            if self._finishing or self._pipeline.is_full or list(self._health.problems) == [COMPONENT]:
                 return
 
     async def _flush(self) -> None:
@@ -67,10 +77,3 @@ class Collection:
         if not self._health.problems:
             self._pipeline.observe(Tick(clock.now()))
         await self._pipeline.flush()
-
-    async def _tidy(self) -> None:
-        investigator = self._pipeline.investigator
-        investigator.review()
-        self._pipeline.forget()
-        await self._writer.drop_samples(investigator.cluster, before=clock.now() - SAMPLE_RETENTION)
-        await self._writer.expire_envelopes(investigator.cluster, clock.now())

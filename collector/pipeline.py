@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any, Protocol, TypeVar
@@ -36,6 +36,7 @@ _DOSSIERS_PER_BATCH = 25
 # Past this many unsettled dossiers the watches stop, and later resume from their cursors.
 _MAX_BACKLOG = 10_000
 _MAX_UNSTORED_SAMPLES = 20_000
+_SAMPLES_PER_TURN = 200
 
 
 class Supplier(Protocol):
@@ -60,6 +61,8 @@ class Pipeline:
         self._samples: deque[Sample] = deque()
         self._unstored_since: datetime | None = None
         self._nodes = 0
+        self._unrestored: Iterable[Sample] = ()
+        self.stirred = asyncio.Event()  # An observation has left something to settle.
         self.current_at: dict[str, datetime] = {}  # For each watch, when it was last known to be current.
         self._sampling: dict[str, Span] = {}
         self._spans: dict[tuple[str | None, datetime], Span] = {}
@@ -67,13 +70,20 @@ class Pipeline:
     def resume(self, checkpoint: Checkpoint, now: datetime) -> None:
         for dossier in checkpoint.dossiers:
             self.investigator.recall(dossier)
-        for sample in checkpoint.samples:
-            self.investigator.observe(Sampled(sample.at, sample))
+        self._unrestored = checkpoint.samples
         for gap in checkpoint.gaps:
             # A gap that the last run left open is opened anew if it still holds.
             ended = gap if gap.end else msgspec.structs.replace(gap, end=now)
             self.investigator.observe(ended)
             self._note(ended)
+
+    async def restore_samples(self) -> None:
+        """Of the checkpoint. A large cluster's take some seconds, in which the watches can list."""
+        samples, self._unrestored = self._unrestored, ()
+        for count, sample in enumerate(samples):
+            self.investigator.observe(Sampled(sample.at, sample))
+            if count % _SAMPLES_PER_TURN == 0:
+                await asyncio.sleep(0)
 
     def observe(self, observation: Observation) -> None:
         if isinstance(observation, Gap) and observation.identity not in self.investigator.picture.gaps:
@@ -85,6 +95,8 @@ class Pipeline:
         except Exception:  # One odd object must not end the recording of all the others.
             self._report_fault(observation.at, "an observation")
             return
+        if self.investigator.backlog:
+            self.stirred.set()
         if isinstance(observation, Sampled):
             self._keep(observation)
         elif isinstance(observation, Gap):
@@ -93,7 +105,7 @@ class Pipeline:
             self._spans[None, observation.since] = Span(None, observation.since, observation.at)
 
     def advance(self, stream: str, cursor: Cursor) -> None:
-        self._cursors[stream], self.current_at[stream] = cursor, cursor.at
+        self._cursors[stream], self.current_at[stream] = cursor, cursor.current_at
 
     @property
     def depths(self) -> dict[str, int]:

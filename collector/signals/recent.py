@@ -3,7 +3,6 @@
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterable
-from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
 
@@ -13,8 +12,8 @@ from collector.signals.sample import Point, Sample
 from collector.signals.series import Series, SeriesSet, Window
 
 SAMPLES_PER_NODE = 2000
-# The curve before a failure, and time for the failure to be reported: longer while memory allows.
-_LONG, _SHORT, _MANY_SAMPLES = timedelta(minutes=40), timedelta(minutes=15), 30_000
+# The curve before a failure, and some minutes for the failure to be reported.
+_LIVE_SECONDS = 900
 _MAX_UNPACKED = 4
 _POINTS = msgspec.msgpack.Decoder(list[list[Point]])
 
@@ -44,7 +43,7 @@ class NodeSeries:
 class RecentSeries:
     def __init__(self, *, live: bool = False) -> None:
         """Files come in any order, so only a live run lets samples go by their age."""
-        self._live, self._count = live, 0
+        self._live = live
         self._nodes: dict[str, list[_Packed]] = {}
         # The victims of one storm ask for much the same, one after another.
         self._unpacked: dict[tuple[str, tuple[int, ...]], NodeSeries] = {}
@@ -58,10 +57,8 @@ class RecentSeries:
         held.insert(place, packed)
         surplus = max(0, len(held) - SAMPLES_PER_NODE)
         if self._live:
-            oldest = at - (_SHORT if self._count > _MANY_SAMPLES else _LONG).total_seconds()
-            surplus = max(surplus, bisect_left(held, oldest, key=lambda each: each.heard_at))
+            surplus = max(surplus, bisect_left(held, at - _LIVE_SECONDS, key=lambda each: each.heard_at))
         del held[:surplus]
-        self._count += 1 - surplus
         self._unpacked.clear()
 
     def on(self, node: str | None, windows: Iterable[Window], shift: int = 0) -> NodeSeries:
@@ -84,7 +81,6 @@ class RecentSeries:
     def forget(self, *, before: float) -> None:
         """Drops the nodes that have had no sample since."""
         self._nodes = {name: held for name, held in self._nodes.items() if held[-1].heard_at >= before}
-        self._count = sum(map(len, self._nodes.values()))
         self._unpacked.clear()
 
 
