@@ -96,7 +96,9 @@ async def serving(folder: Path, nodes: int, history: Load) -> AsyncIterator[Serv
     ports = [each.getsockname()[1] for each in kubelets]
     server = Server(PaperCluster([(_ADDRESS, port) for port in ports], history), ports, folder / "kubeconfig")
     tls = _credentials(server.kubeconfig, f"https://{_ADDRESS}:{api.getsockname()[1]}")
-    runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+    runner = web.AppRunner(
+        server.application(), access_log=None, keepalive_timeout=90, shutdown_timeout=0.1, handler_cancellation=True
+    )
     await runner.setup()
     changing = asyncio.create_task(server.keep_changing())
     try:

@@ -1,5 +1,6 @@
 """Requests to the API server, with every way of failing turned into one of two errors."""
 
+import http.client
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -17,6 +18,12 @@ _CONNECT_TIMEOUT = 10
 # The API server gives up on anything but a watch after 60 s.
 _REPLY_TIMEOUT = 65
 _LONGEST_RETRY_AFTER = 120
+_CUT = (
+    aiohttp.ClientPayloadError,
+    aiohttp.ServerDisconnectedError,
+    http.client.RemoteDisconnected,
+    http.client.IncompleteRead,
+)
 
 
 class Status(msgspec.Struct):
@@ -45,15 +52,17 @@ class Refused(Exception):
 
     @classmethod
     async def of(cls, response: aiohttp.ClientResponse) -> "Refused":
-        body = await response.content.read(4096)
+        return cls.of_reply(response.status, await response.content.read(4096), response.headers.get("Retry-After", ""))
+
+    @classmethod
+    def of_reply(cls, status: int, body: bytes, wait: str) -> "Refused":
         try:
             failure = _STATUS.decode(body)
             message = failure.message or failure.error
         except Unreadable:  # A 429, a proxy's page and a kubelet's refusal are plain text.
             message = body.decode(errors="replace")
-        wait = response.headers.get("Retry-After", "")
         retry_after = min(float(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else None
-        return cls(Status(response.status, message), retry_after)
+        return cls(Status(status, message), retry_after)
 
     @property
     def is_expired(self) -> bool:
@@ -70,7 +79,7 @@ async def checked(reply: Any) -> AsyncIterator[aiohttp.ClientResponse]:
                 raise await Refused.of(response)
             yield response
     except (aiohttp.ClientError, OSError, CredentialsError) as error:
-        raise Unreachable(_describe(error)) from None
+        raise Unreachable(describe(error)) from None
 
 
 async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
@@ -120,16 +129,19 @@ class ApiServer:
         return isinstance(reply, dict) and (reply.get("status") or {}).get("allowed") is True
 
 
-def _describe(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = error.certificate_error
-        detail = cause.verify_message if isinstance(cause, ssl.SSLCertVerificationError) else one_line(cause)
-        return f"its certificate is not trusted ({detail})"
+def describe(error: Exception) -> str:
+    cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({getattr(cause, 'verify_message', None) or one_line(cause)})"
     if isinstance(error, TimeoutError):
         return "no answer in time"
     if isinstance(error, aiohttp.ClientConnectorError):
-        refused = isinstance(error.os_error, ConnectionRefusedError)
-        return "connection refused" if refused else f"cannot connect ({error.strerror or one_line(error.os_error)})"
-    if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
+        return cannot_connect(error.os_error)
+    if isinstance(error, _CUT):
         return "the connection was cut"
-    return one_line(error)
+    return "its reply is not HTTP" if isinstance(error, http.client.HTTPException) else one_line(error)
+
+
+def cannot_connect(error: OSError) -> str:
+    refused = isinstance(error, ConnectionRefusedError)
+    return "connection refused" if refused else f"cannot connect ({error.strerror or one_line(error)})"

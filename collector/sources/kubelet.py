@@ -5,18 +5,14 @@ import time
 from enum import StrEnum
 from urllib.parse import quote
 
-import aiohttp
-from yarl import URL
-
 from collector.kube.decoding import Unreadable
-from collector.sources.api import ApiServer, Refused, Unreachable, checked, read_body
+from collector.sources.api import ApiServer, Refused, Unreachable, read_body
 from collector.sources.credentials import CredentialsError
+from collector.sources.kept_alive import Connections, Endpoint
 
 # A full node's summary is about 2 MiB.
 _MAX_REPLY_BYTES = 32 * 2**20
 _PERMISSION_LIFETIME = 600
-
-Endpoint = tuple[str, int]
 
 
 class Route(StrEnum):
@@ -33,10 +29,7 @@ class NoSample(Exception):
 class Kubelets:
     def __init__(self, api: ApiServer, only: Route | None, *, verify_tls: bool, timeout: float) -> None:
         self._api, self._only, self._verify_tls, self._timeout = api, only, verify_tls, timeout
-        # An idle TLS connection holds a third of a megabyte, and thousands would be idle.
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=True), cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._connections = Connections(_MAX_REPLY_BYTES)
         self._tls_for = api.credentials.identity
         self._tls = api.credentials.kubelet_tls(verify=verify_tls)
         self._last_route: dict[str, Route] = {}
@@ -67,7 +60,7 @@ class Kubelets:
         self._last_route.pop(node, None)
 
     async def aclose(self) -> None:
-        await self._session.close()
+        self._connections.close()
 
     async def _routes(self, node: str) -> list[Route]:
         if self._only:
@@ -89,15 +82,13 @@ class Kubelets:
     async def _direct(self, endpoint: Endpoint, path: str) -> bytes:
         credentials = self._api.credentials
         try:
-            url = URL.build(scheme="https", host=endpoint[0], port=endpoint[1], path=path)
             headers = await credentials.headers()
-        except (ValueError, CredentialsError) as error:
+        except CredentialsError as error:
             raise Unreachable(str(error)) from None
         if self._tls_for != credentials.identity:
             self._tls_for, self._tls = credentials.identity, credentials.kubelet_tls(verify=self._verify_tls)
-        # A redirect would take the token to whatever host it names.
-        async with checked(self._session.get(url, headers=headers, ssl=self._tls, allow_redirects=False)) as response:
-            return await read_body(response, _MAX_REPLY_BYTES)
+            self._connections.drop_idle()
+        return await self._connections.get(endpoint, path, headers, self._tls)
 
     async def _proxied(self, node: str, path: str) -> bytes:
         async with self._api.open(f"/api/v1/nodes/{quote(node, safe='')}/proxy{path}") as response:

@@ -25,7 +25,8 @@ from collector.observations import Change, Configured, Gap, Listed, Observation,
 from collector.signals.risk import Headroom
 from collector.signals.thresholds import Thresholds
 from collector.sources.intake import Intake
-from collector.sources.kubelet import Endpoint, Kubelets, NoSample
+from collector.sources.kept_alive import Endpoint
+from collector.sources.kubelet import Kubelets, NoSample
 from collector.sources.pacing import Pacer
 
 log = logging.getLogger(__name__)

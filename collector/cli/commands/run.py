@@ -1,5 +1,7 @@
 import asyncio
 import gc
+import resource
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -54,6 +56,9 @@ def command(
                 stop=stop_signal(),
             )
 
+    # Each kubelet keeps a connection, and the usual soft limit of files is 1,024.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A full collection stops the watches and the alerts, so it is made rare and is spared the imported code.
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
