@@ -1,0 +1,101 @@
+"""What is kept packed or shared gives what it would have given whole."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from collector.incidents import shelf
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.kube import records
+from collector.kube.records import PodRecord
+from collector.placement.inventory import Inventory
+from collector.replay import analyze
+from collector.signals.recent import RecentSeries
+from collector.signals.sample import PodSample, Sample
+from tests.support import cases
+from tests.support.objects import Inquiry, at, event, killed, pod, seen
+
+
+async def test_routine_events_give_the_same_bundles_from_the_shelf(monkeypatch):
+    async def bundles():
+        return [await analyze(case.observations(), cluster="test", redactor=Redactor()) for case in cases.RECORDED]
+
+    taken, take = [], shelf.Shelf.take
+    monkeypatch.setattr(shelf.Shelf, "take", lambda *arguments: taken.append(take(*arguments)) or taken[-1])
+    shelved = await bundles()
+    assert sum(map(len, taken)) > 50
+    monkeypatch.setattr(shelf, "is_routine", lambda _: False)
+    assert await bundles() == shelved
+
+
+def started(name, when, **more):
+    return event("Started", "Started container main", when, name=name, type="Normal", **more)
+
+
+def events_at_its_failure(inquiry, name):
+    inquiry.add(seen(pod(name, containerStatuses=killed()), 1))
+    (bundle,) = [each for each in inquiry.standing if each.pod.name == name]
+    return [(each["reason"], each["count"]) for each in bundle.evidence.events]
+
+
+def test_a_full_shelf_keeps_the_new_and_never_costs_a_warning(monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_PODS", 2)
+    inquiry = Inquiry()
+    inquiry.investigator = Investigator("test", Redactor(), live=True)
+    inquiry.add(event("Unhealthy", "Readiness probe failed", -3000, name="warned", type="Warning"))
+    inquiry.add(started("first", -10), started("second", -10), started("third", -10), started("old", -3000))
+    found = {name: len(events_at_its_failure(inquiry, name)) for name in ("warned", "first", "second", "third", "old")}
+    assert found == {"warned": 1, "first": 0, "second": 1, "third": 1, "old": 0}
+
+
+def test_a_routine_event_that_repeats_past_the_shelf_is_still_one_event():
+    inquiry = Inquiry(*(started("api", count - 100, first=-100, count=count) for count in range(1, 80)))
+    assert events_at_its_failure(inquiry, "api") == [("Started", 79)]
+
+
+SECONDS = st.integers(0, 60)
+FIGURES = st.dictionaries(st.sampled_from("xyz"), st.tuples(SECONDS, st.integers(0, 2**59)))
+
+
+@given(st.lists(st.tuples(SECONDS, st.dictionaries(st.sampled_from("ab"), FIGURES))), SECONDS, SECONDS, SECONDS)
+def test_packed_samples_give_back_each_point_of_a_window(replies, start, length, shift):
+    recent, wanted = RecentSeries(), {}
+    for second, pods in replies:
+        recent.add(Sample("n", at(second), pods={key: PodSample("shop", key, pods[key]) for key in pods}), at=second)
+        for key, name, (time, value) in ((key, *each) for key in pods for each in pods[key].items()):
+            if start <= time + shift <= start + length:
+                wanted[key, name, time + shift] = max(value, wanted.get((key, name, time + shift), 0))
+    windows = [(start, start + length)]
+    found = {
+        (key, name, time): value
+        for key, series in recent.on("n", windows, shift).pods.items()
+        for name in "xyz"
+        for time, value in series.within(name, windows, shift)
+    }
+    assert found == wanted
+
+
+@pytest.mark.parametrize(("live", "oldest"), [(True, 900), (False, 0)])
+def test_only_a_live_run_lets_samples_go_after_fifteen_minutes(live, oldest):
+    recent, windows = RecentSeries(live=live), [(0, 1800)]
+    for second in range(0, 1801, 30):
+        recent.add(Sample("n", at(second), {"x": (second, 1)}), at=second)
+        points = list(recent.on("n", windows).node.within("x", windows))
+        assert points[-1] == (second, 1)
+    assert points[0] == (oldest, 1)
+
+
+def test_replicas_share_their_parts_however_many_workloads_came_between(monkeypatch):
+    monkeypatch.setattr(records.SharedParts, "_CAPACITY", 1)
+    owned = {"labels": {"app": "db"}, "ownerReferences": [{"kind": "StatefulSet", "name": "db", "uid": "db"}]}
+    claim = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "own"}}]}
+    inventory, manifests = Inventory(), [pod("a", metadata=owned), pod("other", limit="1Gi"), pod("b", metadata=owned)]
+    manifests.append(pod("c", metadata=owned, spec=claim))
+    for each in manifests:
+        inventory.observe(seen(each))
+    a, _, b, c = inventory.pods.values()
+    assert (a.spec is b.spec, a.labels is b.labels, a.spec.containers is c.spec.containers) == (True, True, True)
+    assert [each.spec for each in inventory.pods.values()] == [
+        PodRecord.of(seen(each).object, at(0)).spec for each in manifests
+    ]
