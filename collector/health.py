@@ -20,6 +20,9 @@ class Health:
         """Without what is merely busy."""
         return {component: self._problems[component] for component in self._failing_since}
 
+    def is_busy(self, prefix: str) -> bool:
+        return any(each.startswith(prefix) and each not in self._failing_since for each in self._problems)
+
     def failing_for(self, prefix: str) -> float:
         """In seconds, the longest of the components whose names begin so."""
         times = [since for component, since in self._failing_since.items() if component.startswith(prefix)]

@@ -6,11 +6,13 @@ from datetime import datetime
 import msgspec
 
 from collector.kube.decoding import Unreadable
+from collector.kube.resources import EVENTS
 from collector.observations import Change
 from collector.sources.api import ApiServer, Unreachable, read_body
 from collector.sources.streams import Stream
 
-_PAGE_SIZE = "250"
+# A page is read without a pause, and costs a round trip. Events are small, and can be a million.
+_PAGE_SIZE, _EVENTS_PAGE_SIZE = "250", "1000"
 _MAX_PAGE_BYTES = 512 * 2**20
 
 
@@ -39,7 +41,7 @@ async def read_list(
     """Returns the list's version."""
     position = {"resourceVersion": exactly, "resourceVersionMatch": "Exact"} if exactly else {}
     while True:
-        query = stream.query(limit=_PAGE_SIZE, **position)
+        query = stream.query(limit=_EVENTS_PAGE_SIZE if stream.resource is EVENTS else _PAGE_SIZE, **position)
         async with api.open(stream.path, query, accept=stream.accept(watch=False)) as response:
             body = await read_body(response, _MAX_PAGE_BYTES)
         try:

@@ -6,6 +6,7 @@ A kubelet that refuses or is slow becomes a gap, and delays no other.
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -65,11 +66,14 @@ class Target:
 
 
 class Sampler:
-    def __init__(self, kubelets: Kubelets, intake: Intake, settings: Sampling) -> None:
+    def __init__(
+        self, kubelets: Kubelets, intake: Intake, settings: Sampling, is_listing: Callable[[], bool] = bool
+    ) -> None:
         self._kubelets, self._intake, self._settings = kubelets, intake, settings
         self._targets: dict[str, Target] = {}
         self._arrived = asyncio.Event()
-        self._pacer = Pacer(settings.max_per_second)
+        # A list of a large cluster needs the whole core, and until it is done no failure is found.
+        self._pacer = Pacer(settings.max_per_second, gives_way=is_listing)
         self._slots = asyncio.Semaphore(settings.concurrency)
         # Nodes that are failing may fill only half of the slots with their time-outs.
         self._slots_for_failing = asyncio.Semaphore(max(1, settings.concurrency // 2))

@@ -63,7 +63,7 @@ def test_packed_samples_give_back_each_point_of_a_window(replies, start, length,
     recent, wanted = RecentSeries(), {}
     for second, pods in replies:
         recent.add(Sample("n", at(second), pods={key: PodSample("shop", key, pods[key]) for key in pods}), at=second)
-        for key, name, (time, value) in ((key, *each) for key in pods for each in pods[key].items()):
+        for key, name, (time, value) in [(uid, *each) for uid in pods for each in pods[uid].items()]:
             if start <= time + shift <= start + length:
                 wanted[key, name, time + shift] = max(value, wanted.get((key, name, time + shift), 0))
     windows = [(start, start + length)]
