@@ -2,8 +2,11 @@
 
 import asyncio
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
+
+import orjson
 
 from benchmarks.paper.cluster import Load
 from benchmarks.paper.server import serving
@@ -30,7 +33,7 @@ async def sampled(nodes: int, folder: Path) -> None:
                 print(f"  to minute {minute}: {await daemon.hold(load, 120)}")
                 if minute in (_MINUTES - 6, _MINUTES):
                     print("   ", await asyncio.to_thread(daemon.tables))
-            print(f"  a summary is {server.summary_bytes / 1024:.0f} KiB")
+            print(f"  {_yardstick(server.cluster.summary(0).encode())}")
         async with trial(server, database) as daemon:
             print("  restarted:", await daemon.start())
 
@@ -46,6 +49,13 @@ async def unsampled(nodes: int, folder: Path) -> None:
             print(f"  {rate:,} updates a second: {spell}")
             if spell.lag > _MOST_LAG:
                 break
+
+
+def _yardstick(summary: bytes) -> str:
+    began = time.thread_time()
+    for _ in range(200):
+        orjson.loads(summary)
+    return f"orjson parses a summary of {len(summary) / 1024:.0f} KiB in {(time.thread_time() - began) * 5:.2f} ms"
 
 
 def main() -> None:

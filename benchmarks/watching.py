@@ -27,7 +27,7 @@ def main() -> None:
 
 
 def _compare(lab: Lab, scratch: Path, replicas: int) -> None:
-    k = Cluster(lab.kubeconfig)
+    k = churn.Hurried(lab.kubeconfig)
     commands = {
         "Inquest": inquest(k, scratch / "watched.db"),
         "bare reader": python("benchmarks.bare_watch", k.kubeconfig),

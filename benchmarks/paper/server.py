@@ -26,7 +26,7 @@ _STEP_SECONDS = 0.01
 class Server:
     def __init__(self, cluster: PaperCluster, ports: list[int], kubeconfig: Path) -> None:
         self.cluster, self.kubeconfig, self.load = cluster, kubeconfig, Load(0)
-        self.summaries = self.summary_bytes = 0
+        self.summaries = 0
         self.worst_lag = 0.0  # Of a change, from when it was made until the connection took it.
         self._node_at = {port: number for number, port in enumerate(ports)}
 
@@ -52,7 +52,7 @@ class Server:
     async def _summary(self, request: web.Request) -> web.Response:
         assert request.transport
         body = self.cluster.summary(self._node_at[request.transport.get_extra_info("sockname")[1]])
-        self.summaries, self.summary_bytes = self.summaries + 1, len(body)
+        self.summaries += 1
         return web.json_response(text=body)
 
     async def _configz(self, _: web.Request) -> web.Response:

@@ -21,7 +21,7 @@ from collector.store.replies import Backlog
 
 Readings = Mapping[tuple[tuple[str, str], ...], float]
 
-_READ_SECONDS = 2
+_READ_SECONDS, _SINKLESS_SECONDS = 2, 15
 _GAUGES = {
     "inquest.ready": ("", "1 if every watch is synced and the database is there."),
     "inquest.leader": ("", "1 in the collector that watches, and 0 in a standby."),
@@ -97,8 +97,9 @@ class Gauges:
             began = time.monotonic()
             with suppress(StoreError):  # The collector reports it, and the ages go on rising.
                 self._backlogs = await self.store.backlogs(Filter(clusters=(self.cluster,)))
-            # A large backlog takes longer to count.
-            await asyncio.sleep(max(_READ_SECONDS, 50 * min(time.monotonic() - began, 1)))
+            # A large backlog takes longer to count, and without a sink none can build up.
+            least = _READ_SECONDS if self.reloader.setup.sinks or self._backlogs else _SINKLESS_SECONDS
+            await asyncio.sleep(max(least, 50 * min(time.monotonic() - began, 1)))
 
     def _callback(self, name: str) -> Callable[[CallbackOptions], Iterator[Observation]]:
         return lambda _: (
