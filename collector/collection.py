@@ -1,6 +1,7 @@
 """The daemon's rhythm: when the pipeline is flushed, and when memory is tidied."""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -9,6 +10,8 @@ from collector import clock
 from collector.health import Health
 from collector.observations import Tick
 from collector.pipeline import Pipeline
+
+log = logging.getLogger(__name__)
 
 COMPONENT = "investigator"
 # Evidence that arrives together is judged together, and stored in one transaction.
@@ -19,6 +22,8 @@ _SETTLING = 0.01
 _CURSOR_INTERVAL = 2
 _TIDY_INTERVAL = 60
 _USAGE_BATCHING = timedelta(seconds=10)
+# A large cluster has more readings waiting than a grace period has time for.
+_LAST_USAGE_SECONDS = 10
 # A verdict drawn before the events and nodes are listed would only have to be revised.
 _FIRST_LISTS_PATIENCE = 15
 
@@ -50,7 +55,10 @@ class Collection:
                 tidied = flushed
         await self._flush()
         self._pipeline.measurer.gpus.settle(None)
-        await self._pipeline.store_usage()
+        try:
+            await asyncio.wait_for(self._pipeline.store_usage(), _LAST_USAGE_SECONDS)
+        except TimeoutError:
+            log.warning("no time is left to store %d readings of usage", self._pipeline.depths["readings"])
 
     def finish(self) -> None:
         self._finishing = True

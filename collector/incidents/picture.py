@@ -83,8 +83,8 @@ class Picture:
         self.inventory.forget(before=gone_before)
         for uid in [uid for uid, at in self._owners_gone.items() if at < gone_before]:
             del self._owners_gone[uid], self.top_owners[uid]
-        for name, uids in list(self._namesakes.items()):
-            if remembered := tuple(uid for uid in uids if uid in self.pods or has_dossier(uid)):
+        for name in [name for name, uids in self._namesakes.items() if len(uids) > 1 or uids[0] not in self.pods]:
+            if remembered := tuple(uid for uid in self._namesakes[name] if uid in self.pods or has_dossier(uid)):
                 self._namesakes[name] = remembered
             else:
                 del self._namesakes[name]

@@ -139,7 +139,10 @@ class Inventory:
         return [Dated(each.since, each.value) for each in states if isinstance(each.value, Node)]
 
     def forget(self, *, before: datetime) -> None:
-        for key, pod in list(self.pods.items()):
+        listed_at = max(filter(None, self.pod_lists.values()), default=None)
+        for key, pod in [
+            each for each in self.pods.items() if each[1].gone_at or (listed_at and each[1].at < listed_at)
+        ]:
             gone_at = pod.gone_at or self.missing_since(pod.namespace, pod.at)
             if gone_at and gone_at < before:
                 self._unindex(self.pods.pop(key))
