@@ -11,7 +11,7 @@ import aiohttp
 
 from collector import clock
 from collector.alerts.messages import Message
-from collector.alerts.sinks.base import Outcome, Reply, RetryLater, Sink
+from collector.alerts.sinks.base import Outcome, Reply, Request, RetryLater, Sink
 
 _LONGEST_RETRY_AFTER = timedelta(hours=1)
 _REPLY_BYTES = 4096
@@ -22,18 +22,21 @@ class Courier:
         self._sink, self._session = sink, session
 
     async def send(self, messages: Sequence[Message]) -> Outcome:
+        reply = await self.ask("POST", self._sink.render(messages, clock.now()))
+        return self._sink.judge(reply) if isinstance(reply, Reply) else reply
+
+    async def ask(self, method: str, request: Request) -> Reply | RetryLater:
         sink = self._sink
-        request = sink.render(messages, clock.now())
         headers = {"User-Agent": "inquest", **request.headers, **sink.target.headers}
         try:
-            async with self._session.post(
-                sink.target.url, data=request.body, headers=headers, allow_redirects=False
+            async with self._session.request(
+                method, sink.target.url, data=request.body, headers=headers, allow_redirects=False
             ) as response:
                 body = b""
                 # The status is the answer, even where the rest never comes.
                 with suppress(aiohttp.ClientError, TimeoutError):
                     body = await response.content.read(_REPLY_BYTES)
-                return sink.judge(Reply(response.status, body, _retry_after(response.headers.get("Retry-After", ""))))
+                return Reply(response.status, body, _retry_after(response.headers.get("Retry-After", "")))
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return RetryLater(_describe(error), answered=False)
 

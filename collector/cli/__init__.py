@@ -16,6 +16,7 @@ _INTERRUPTED = 130
 _COMMANDS = {
     "run": ("run", "Watch a cluster, and store and serve its incidents."),
     "serve": ("serve", "Serve stored incidents or files, with no collector."),
+    "doctor": ("doctor", "Check what `run` needs, and print the fix for each fault."),
     "demo": ("demo", "Replay real failures, with no cluster."),
     "analyze": ("analyze", "Investigate dumps or recordings, and print the incidents."),
     "import": ("import_", "Investigate dumps or recordings, and store the incidents."),

@@ -108,12 +108,15 @@ class ApiServer:
                 self.credentials.rejected()
             raise
 
-    async def may(self, verb: str, resource: str, subresource: str) -> bool:
+    async def may(
+        self, verb: str, resource: str, subresource: str = "", *, group: str = "", namespace: str | None = None
+    ) -> bool:
         """Asks, and so leaves no denied request in the audit log."""
+        attributes = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
         review = {
             "apiVersion": "authorization.k8s.io/v1",
             "kind": "SelfSubjectAccessReview",
-            "spec": {"resourceAttributes": {"verb": verb, "resource": resource, "subresource": subresource}},
+            "spec": {"resourceAttributes": attributes | {"namespace": namespace or ""}},
         }
         async with self.open("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", body=review) as response:
             reply = document(await read_body(response, 2**20))

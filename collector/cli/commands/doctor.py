@@ -1,0 +1,82 @@
+import asyncio
+import os
+import sys
+import threading
+from collections import Counter
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import click
+
+from collector import config, wording
+from collector.cli import documents, options, prometheus, terminal
+from collector.cli import sinks as sink_flags
+from collector.cli.commands import run
+from collector.doctor.examination import examine
+from collector.doctor.findings import Report, Status
+from collector.doctor.subject import Flags, subject_of
+from collector.errors import InquestError
+from collector.sources.live import Access
+from collector.sources.prometheus import Server
+from collector.web.serving import Settings
+
+T = TypeVar("T", Access, Settings, sink_flags.Flags)
+
+# A name lookup, or a server that has stopped answering, can hold up the closing of its connection for minutes.
+_CLOSING_SECONDS = 2
+
+
+@click.command("doctor", params=list(run.command.params))
+@options.option("--timeout", metavar="TIME", default="30s", show_default=True, help="For all checks together.")
+@options.output("text", *documents.FORMATS)
+def command(timeout: str, output: str, **given: Any) -> int:
+    """Check what `run` needs with the same flags, and print the fix for each fault. Exits 1 if there is one.
+
+    It creates nothing, migrates nothing and alerts nobody.
+    """
+    if not (limit := options.length("--timeout", timeout)):
+        raise InquestError("--timeout leaves no time for any check; give one such as 30s")
+
+    async def examine_and_tell() -> int:
+        async with subject_of(_flags(given)) as subject:
+            report = await examine(subject, limit)
+            if output in documents.FORMATS:
+                documents.write(report, output)
+            else:
+                click.echo("\n".join(_lines(report)))
+            sys.stdout.flush()
+            status = 0 if report.healthy else 1
+            deadline = threading.Timer(_CLOSING_SECONDS, os._exit, [status])
+            deadline.daemon = True
+            deadline.start()
+            return status
+
+    return asyncio.run(examine_and_tell())
+
+
+def _flags(given: dict[str, Any]) -> Flags:
+    sinks, second = _some(sink_flags.Flags, given), prometheus.Flags.taken_from(given)
+    files = second.prometheus_token_file, second.prometheus_ca_file
+    return Flags(
+        access=_some(Access, given),
+        cluster=given["cluster"],
+        database=given["database"],
+        serving=_some(Settings, given),
+        prometheus=None if second.prometheus is None else Server(second.prometheus, *files),
+        load_config=lambda: config.load(sinks.config_file),
+        load_alerts=lambda: sinks.load("http://127.0.0.1:8080")[1],
+    )
+
+
+def _some(kind: type[T], given: dict[str, Any]) -> T:
+    return kind(**{each.name: given[each.name] for each in fields(kind) if each.name in given})
+
+
+def _lines(report: Report) -> list[str]:
+    rows: list[tuple[str, str, str]] = [("STATUS", "CHECK", "DETAIL")]
+    for each in report.findings:
+        rows.append((each.status.upper() if each.status is Status.FAULT else each.status, each.check, each.detail))
+        rows += [("", "", f"fix: {each.fix}")] if each.fix else []
+    counts = Counter(each.status for each in report.findings)
+    totals = (wording.plural(counts[status], status) for status in (Status.FAULT, Status.WARNING))
+    return [*terminal.table(rows), "", ", ".join(totals)]

@@ -1,0 +1,1 @@
+"""Finds out whether `inquest run` would work with given flags, and changes nothing."""

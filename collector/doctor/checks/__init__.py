@@ -1,0 +1,22 @@
+"""A check is an async generator of findings. A new one is a function here, and a row in this table."""
+
+from collections.abc import Callable
+
+from collector.doctor.checks import api_server, database, kubelets, permissions, prometheus, settings, sinks
+from collector.doctor.findings import Findings
+from collector.doctor.subject import Subject
+
+Check = Callable[[Subject], Findings]
+
+CHECKS: dict[str, Check] = {
+    "configuration": settings.configuration,
+    "serving": settings.serving,
+    "credentials": api_server.credentials,
+    "permissions": permissions.needed,
+    "least-privilege": permissions.too_wide,
+    "kubelets": kubelets.access,
+    "database": database.usable,
+    "sinks": sinks.reachable,
+    "outbox": sinks.outbox,
+    "prometheus": prometheus.series,
+}

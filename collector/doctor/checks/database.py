@@ -1,0 +1,95 @@
+"""Whether the database can be used. Nothing is created or migrated."""
+
+import os
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+from sqlalchemy import false, func, select, text
+
+from collector import clock
+from collector.doctor import clocks
+from collector.doctor.findings import Finding, Findings, fault, ok, warning
+from collector.doctor.subject import Subject
+from collector.store import tables
+from collector.store.database import Database
+from collector.store.schema import REVISIONS, _revision
+
+_OWN_IT = "give this user the folder and its files (in a pod, by fsGroup), or give another --database"
+_MOUNTS = Path("/proc/self/mounts")
+# SQLite's write-ahead log needs shared memory and locks that these do not give.
+_NETWORK_FILESYSTEMS = ("nfs", "nfs4", "cifs", "smb3")
+_NOT_WRITABLE = text(
+    "SELECT name FROM unnest(CAST(:names AS text[])) name, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege "
+    "WHERE NOT has_table_privilege(name, privilege) GROUP BY name ORDER BY name"
+)
+
+
+async def usable(subject: Subject) -> Findings:
+    async with aclosing(Database(subject.flags.database)) as database:
+        async for finding in _sqlite(database, database.path) if database.path else _postgresql(database):
+            yield finding
+
+
+async def _sqlite(database: Database, path: Path) -> Findings:
+    folder, exists = _nearest_folder(path), os.access(path, os.F_OK)
+    if (filesystem := _filesystem(folder)) in _NETWORK_FILESYSTEMS:
+        yield warning(f"{folder} is on {filesystem}, where SQLite is not safe", "use block storage, or PostgreSQL")
+    if closed := _closed(folder, path):
+        yield fault(f"cannot write {closed}", _OWN_IT)
+        return
+    revision = await _revision(database) if exists else None
+    yield _schema(database, revision)
+    if revision:
+        async with database.transaction(writing=True) as connection:
+            await connection.execute(tables.cursors.delete().where(false()))
+    yield ok("it can be written")
+
+
+async def _postgresql(database: Database) -> Findings:
+    async with database.transaction() as connection:
+        asked = clock.now()
+        told = (await connection.execute(select(func.clock_timestamp()))).scalar_one()
+        yield clocks.judge("PostgreSQL", clocks.Reading(asked, told, clock.now()))
+    revision = await _revision(database)
+    yield _schema(database, revision)
+    async with database.transaction() as connection:
+        if await connection.scalar(text("SHOW transaction_read_only")) == "on":
+            yield fault("it is read-only", "connect to the primary, with default_transaction_read_only off")
+        elif revision != REVISIONS[-1]:
+            may_create = await connection.scalar(text("SELECT has_schema_privilege(current_schema(), 'CREATE')"))
+            fix = "make its user the owner of the database, or GRANT CREATE ON SCHEMA public to it"
+            yield ok("it can be written") if may_create else fault("its user may not create tables", fix)
+        elif closed := (await connection.scalars(_NOT_WRITABLE, {"names": list(tables.metadata.tables)})).all():
+            fix = "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public to it"
+            yield fault(f"its user may not read and write {', '.join(closed)}", fix)
+        else:
+            yield ok("it can be written")
+
+
+def _schema(database: Database, revision: str | None) -> Finding:
+    if revision is None:
+        return ok(f"{database.name} has no tables yet, and `run` will create them")
+    if revision != REVISIONS[-1]:
+        return warning(
+            f"{database.name} has schema {revision}, which `run` will migrate to {REVISIONS[-1]} for good",
+            "back it up first",
+        )
+    return ok(f"{database.name} has this release's schema, {revision}")
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(each for each in path.parents if os.path.lexists(each))
+
+
+def _closed(folder: Path, path: Path) -> str | None:
+    """SQLite keeps its journals beside the file, so the folder must be open too."""
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        return f"in {folder}"
+    return str(path) if path.exists() and not os.access(path, os.R_OK | os.W_OK) else None
+
+
+def _filesystem(folder: Path) -> str | None:
+    with suppress(OSError):
+        kinds = {Path(line.split()[1]): line.split()[2] for line in _MOUNTS.read_text(errors="replace").splitlines()}
+        return next((kinds[each] for each in (folder.resolve(), *folder.resolve().parents) if each in kinds), None)
+    return None

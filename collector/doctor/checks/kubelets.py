@@ -1,0 +1,78 @@
+"""Whether a few kubelets can be sampled, by the route that the collector would take."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from collector import clock, wording
+from collector.doctor import clocks
+from collector.doctor.findings import Findings, Skipped, fault, ok, warning
+from collector.doctor.subject import Subject
+from collector.kube.configz import Configz
+from collector.kube.decoding import Decoder, Unreadable
+from collector.kube.node import Node
+from collector.kube.summary import Summary
+from collector.sources.kubelet import Kubelets, NoSample, Route
+
+
+@dataclass
+class _Visit:
+    node: str
+    failure: NoSample | None = None
+    clock: clocks.Reading | None = None
+    without_config: str | None = None
+
+
+async def access(subject: Subject) -> Findings:
+    flags = subject.flags.access
+    if flags.kubelet == "off":
+        raise Skipped("--kubelet is off")
+    api, nodes = (await subject.connection()).api, await subject.nodes()
+    if not nodes:
+        raise Skipped("no node is Ready")
+    only = Route(flags.kubelet) if flags.kubelet in list(Route) else None
+    timeout = subject.config.sampling.timeout_seconds
+    async with aclosing(Kubelets(api, only, verify_tls=not flags.kubelet_insecure_tls, timeout=timeout)) as kubelets:
+        visits = await asyncio.gather(*(_visit(kubelets, node) for node in nodes))
+
+    sampled = [each for each in visits if not each.failure]
+    if sampled:
+        yield ok(f"sampled {len(sampled)} of {wording.plural(len(visits), 'node')} asked")
+    failed: dict[tuple[str, str], list[str]] = {}
+    for each in visits:
+        if each.failure:
+            failed.setdefault((str(each.failure), each.failure.fix), []).append(each.node)
+    for (reason, fix), names in failed.items():
+        # Many a cluster has some nodes with no kubelet to ask, such as virtual ones.
+        yield (warning if sampled else fault)(f"cannot sample {wording.listing(names)} ({reason})", fix)
+    if unread := next((each for each in sampled if each.without_config), None):
+        yield warning(
+            f"cannot read the eviction thresholds of {unread.node} ({unread.without_config})",
+            "grant `get` on nodes/configz, which kubelets honour from 1.33; until then messages or defaults give them",
+        )
+    if readings := {each.node: each.clock for each in sampled if each.clock}:
+        worst = max(readings, key=lambda node: abs(readings[node].skew))
+        yield clocks.judge(f"node {worst}", readings[worst])
+    if flags.kubelet_insecure_tls and only is not Route.PROXY:
+        yield warning(
+            "kubelets' certificates are not verified, so the token goes to whatever answers at a node's address",
+            "have the cluster sign them (serverTLSBootstrap), and drop --kubelet-insecure-tls",
+        )
+
+
+async def _visit(kubelets: Kubelets, node: Node) -> _Visit:
+    visit, endpoint, asked = _Visit(node.metadata.name), node.kubelet_endpoint(), clock.now()
+    try:
+        stats = Decoder(Summary).decode(await kubelets.get(visit.node, endpoint, "/stats/summary")).node
+    except NoSample as failure:
+        return _Visit(visit.node, failure)
+    except Unreadable:
+        return _Visit(visit.node, NoSample("its reply is not a summary", "check what listens on that port"))
+    # The one part of a summary that is not from a cache, and so bears the present time.
+    if stats.rlimit and stats.rlimit.time and stats.rlimit.time.tzinfo:
+        visit.clock = clocks.Reading(asked, stats.rlimit.time, clock.now())
+    try:
+        Decoder(Configz).decode(await kubelets.get(visit.node, endpoint, "/configz"))
+    except (NoSample, Unreadable) as error:
+        visit.without_config = str(error)
+    return visit

@@ -1,0 +1,37 @@
+"""Whether Prometheus answers, and has the series that bundles are filled from."""
+
+from contextlib import aclosing
+from datetime import timedelta
+
+from collector import clock
+from collector.doctor.findings import Findings, Skipped, fault, ok
+from collector.doctor.subject import Subject
+from collector.sources.prometheus import NoHistory, Prometheus
+
+# Several scrapes, even at a slow interval.
+_LOOK_BACK = timedelta(minutes=5)
+
+
+async def series(subject: Subject) -> Findings:
+    if subject.flags.prometheus is None:
+        raise Skipped("--prometheus is not given")
+    async with aclosing(Prometheus(subject.flags.prometheus, subject.config.prometheus)) as prometheus:
+        now = clock.now()
+        try:
+            await prometheus.range("vector(1)", int(now.timestamp()), int(now.timestamp()), 1)
+        except NoHistory as error:
+            yield fault(str(error).rstrip("."), "check --prometheus, its token and CA files, and any NetworkPolicy")
+            return
+        yield ok("it answers queries")
+        problem = None
+        # A node that has only just joined has no series yet.
+        for node in (await subject.nodes())[:3]:
+            try:
+                await prometheus.history(node.metadata.name, now - _LOOK_BACK, now)
+            except NoHistory as error:
+                problem = str(error).rstrip(".")
+            else:
+                yield ok(f"it has series of node {node.metadata.name}")
+                return
+        if problem:
+            yield fault(problem, "scrape cAdvisor, or set prometheus.node_label or prometheus.queries in --config")

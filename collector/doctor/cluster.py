@@ -1,0 +1,98 @@
+"""What the checks ask of the API server before anything else."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+import msgspec
+
+from collector import clock
+from collector.doctor.clocks import Reading
+from collector.errors import InquestError
+from collector.kube.decoding import Decoder, Unreadable
+from collector.kube.meta import View
+from collector.kube.node import Node
+from collector.kube.resources import NODES
+from collector.sources.api import ApiServer, Refused, Unreachable, read_body
+from collector.sources.credentials import Credentials
+
+# Enough to meet several node pools, and no load on a large cluster.
+_NODES_LISTED, _NODES_ASKED = 500, 10
+_REVIEW = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+
+
+class _Version(View):
+    git_version: str
+
+
+class _User(View):
+    username: str
+
+
+class _ReviewStatus(View):
+    user_info: _User
+
+
+class _Review(View):
+    status: _ReviewStatus
+
+
+class _NodeList(msgspec.Struct):
+    items: list[Node] = []
+
+
+@dataclass(frozen=True)
+class Connection:
+    api: ApiServer
+    version: str
+    user: str | None
+    clock: Reading | None
+
+
+async def connect(credentials: Credentials) -> Connection:
+    await credentials.headers()
+    api, server, asked = ApiServer(credentials), credentials.server, clock.now()
+    try:
+        async with api.open("/version") as response:
+            date, answered = _date(response.headers.get("Date", "")), clock.now()
+            version = Decoder(_Version).decode(await read_body(response, 2**20)).git_version
+        # Anyone may read the version, and only someone who is signed in may ask this.
+        await api.may("list", "pods")
+    except Unreachable as error:
+        raise InquestError(
+            f"cannot reach the API server at {server}: {error}; check --context, the network and any NetworkPolicy"
+        ) from None
+    except (Refused, Unreadable) as error:
+        if isinstance(error, Refused) and error.code in (401, 403):
+            raise InquestError(
+                f"the API server at {server} rejected the credentials ({error.code}); sign in again or renew them"
+            ) from None
+        raise InquestError(f"{server} does not answer as a Kubernetes API server ({error}); check --context") from None
+    return Connection(api, version, await _user(api), Reading(asked, date, answered) if date else None)
+
+
+async def some_ready_nodes(api: ApiServer) -> list[Node]:
+    try:
+        async with api.open(NODES.path(), {"limit": str(_NODES_LISTED)}) as response:
+            nodes = Decoder(_NodeList).decode(await read_body(response, 2**27)).items
+    except (Refused, Unreachable, Unreadable) as error:
+        raise InquestError(f"cannot list nodes: {error}") from None
+    ready = [node for node in nodes if any(c.type == "Ready" and c.status == "True" for c in node.status.conditions)]
+    return ready[:: math.ceil(len(ready) / _NODES_ASKED) or 1]
+
+
+async def _user(api: ApiServer) -> str | None:
+    """Servers before 1.28 do not say."""
+    with suppress(Refused, Unreachable, Unreadable):
+        async with api.open("/apis/authentication.k8s.io/v1/selfsubjectreviews", body=_REVIEW) as response:
+            return Decoder(_Review).decode(await read_body(response, 2**20)).status.user_info.username
+    return None
+
+
+def _date(header: str) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(header)
+        return date.replace(tzinfo=date.tzinfo or UTC)
+    return None

@@ -1,0 +1,77 @@
+"""What is examined: the flags of `run`, and the connections that several checks share."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from collector.alerts.setup import Setup
+from collector.config import Config
+from collector.doctor import cluster
+from collector.doctor.findings import Skipped
+from collector.errors import InquestError
+from collector.kube.node import Node
+from collector.sources import prometheus
+from collector.sources.credentials import Credentials
+from collector.sources.live import Access
+from collector.web import serving
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Flags:
+    access: Access
+    cluster: str | None
+    database: str
+    serving: serving.Settings
+    prometheus: prometheus.Server | None
+    load_config: Callable[[], Config]
+    load_alerts: Callable[[], Setup]
+
+
+class Shared(Generic[T]):
+    """Work that is done once, for whichever checks wait for it."""
+
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, T]], lacking: str) -> None:
+        self._work, self._lacking = work, lacking
+        self._task: asyncio.Task[T] | None = None
+
+    def own(self) -> Awaitable[T]:
+        """For the one check that reports its failure."""
+        self._task = self._task or asyncio.create_task(self._work())
+        return self._task
+
+    async def __call__(self) -> T:
+        try:
+            return await self.own()
+        except InquestError:
+            raise Skipped(self._lacking) from None
+
+
+class Subject:
+    def __init__(self, flags: Flags, stack: AsyncExitStack) -> None:
+        self.flags, self._stack = flags, stack
+        self.connection = Shared(self._connect, "it needs the API server")
+        self.nodes = Shared(self._nodes, "the nodes cannot be listed")
+        self.config = Config()
+        # A bad file is one check's fault, and the others go on with the defaults.
+        with suppress(InquestError):
+            self.config = flags.load_config()
+
+    async def cluster_name(self) -> str:
+        return self.flags.cluster or (await self.connection()).api.credentials.cluster_name
+
+    async def _connect(self) -> cluster.Connection:
+        credentials = Credentials(self.flags.access.kubeconfig, self.flags.access.context)
+        return await cluster.connect(await self._stack.enter_async_context(aclosing(credentials)))
+
+    async def _nodes(self) -> list[Node]:
+        return await cluster.some_ready_nodes((await self.connection()).api)
+
+
+@asynccontextmanager
+async def subject_of(flags: Flags) -> AsyncIterator[Subject]:
+    async with AsyncExitStack() as stack:
+        yield Subject(flags, stack)
