@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .PHONY: demo run test test-node lint format benchmark
+.PHONY: manifests test-image
 
 demo: $(VENV)/installed
 	@$(BIN)/inquest demo $(ARGS)
@@ -15,6 +16,13 @@ test: lint
 
 test-node: $(VENV)/installed-dev
 	$(BIN)/pytest -m node -v $(ARGS)
+
+test-image: $(VENV)/installed-dev
+	$(BIN)/pytest -m image -v $(ARGS)
+
+manifests:
+	deploy/render >deploy/manifests/inquest.yaml.new
+	mv deploy/manifests/inquest.yaml.new deploy/manifests/inquest.yaml
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,42 @@
+{{/* It always holds "inquest", which the monitoring rules look for in the job's name. */}}
+{{- define "inquest.name" -}}
+{{- if contains "inquest" (trunc 50 .Release.Name) }}{{ trunc 50 .Release.Name | trimSuffix "-" }}
+{{- else }}{{ trunc 42 .Release.Name | trimSuffix "-" }}-inquest{{ end }}
+{{- end }}
+
+{{/* For what lies outside the release's namespace, where releases of one name would collide. */}}
+{{- define "inquest.globalName" -}}
+{{ include "inquest.name" . }}{{ if ne .Release.Namespace "inquest" }}.{{ .Release.Namespace }}{{ end }}
+{{- end }}
+
+{{- define "inquest.selector" -}}
+app.kubernetes.io/name: inquest
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "inquest.labels" -}}
+{{ include "inquest.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* Takes the root, and a suffix for the name. */}}
+{{- define "inquest.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "inquest.name" $root }}{{ last . }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "inquest.labels" $root | nindent 2 }}
+{{- end }}
+
+{{/* These give "true" or nothing. */}}
+{{- define "inquest.hasClaim" -}}
+{{ if and .Values.persistence.enabled (not .Values.postgresql.secretName) }}true{{ end }}
+{{- end }}
+
+{{- define "inquest.samplesKubelets" -}}
+{{ if and .Values.clusterScoped (eq (toString .Values.kubelet.route) "direct") }}true{{ end }}
+{{- end }}
+
+{{- define "inquest.createsPriorityClass" -}}
+{{ if and .Values.clusterScoped .Values.priorityClass.create }}true{{ end }}
+{{- end }}

@@ -1,0 +1,143 @@
+{{/* What the collector's, the API's and the doctor's pods share, so that the doctor finds what they would. */}}
+
+{{- define "inquest.podSpec" -}}
+{{- /* Service links would set INQUEST_* variables. */ -}}
+enableServiceLinks: false
+securityContext:
+  {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+volumes:
+  - {name: tmp, emptyDir: {}}
+  {{- if include "inquest.hasClaim" . }}
+  - name: data
+    persistentVolumeClaim:
+      claimName: {{ .Values.persistence.existingClaim | default (include "inquest.name" .) | quote }}
+  {{- else if not .Values.postgresql.secretName }}
+  - {name: data, emptyDir: {}}
+  {{- end }}
+  {{- if .Values.config }}
+  - name: config
+    configMap:
+      name: {{ include "inquest.name" . }}
+  {{- end }}
+  {{- with .Values.tls.secretName }}
+  - name: tls
+    secret:
+      secretName: {{ quote . }}
+  {{- end }}
+  {{- with .Values.volumes }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- define "inquest.container" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+terminationMessagePolicy: FallbackToLogsOnError
+env:
+  {{- include "inquest.env" . | nindent 2 }}
+{{- with .Values.envFrom }}
+envFrom:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+volumeMounts:
+  - {name: tmp, mountPath: /tmp}
+  {{- if not .Values.postgresql.secretName }}
+  - {name: data, mountPath: /var/lib/inquest}
+  {{- end }}
+  {{- if .Values.config }}
+  - {name: config, mountPath: /etc/inquest/config, readOnly: true}
+  {{- end }}
+  {{- if .Values.tls.secretName }}
+  - {name: tls, mountPath: /etc/inquest/tls, readOnly: true}
+  {{- end }}
+  {{- with .Values.volumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{/* Variables and not flags, so that `kubectl exec ... -- inquest doctor` and `inquest list` have them too. */}}
+{{- define "inquest.env" -}}
+{{- $v := .Values }}
+{{- $plain := dict
+  "CLUSTER" ($v.clusterName | default "default")
+  "NAMESPACE" (join " " $v.namespaces)
+  "KUBELET" (empty (include "inquest.samplesKubelets" .) | ternary "off" "direct")
+  "KUBELET_INSECURE_TLS" ($v.kubelet.insecureTLS | ternary "true" "")
+  "LOGS" ($v.logs | ternary "" "false")
+  "DATABASE" (empty $v.postgresql.secretName | ternary "/var/lib/inquest/inquest.db" "")
+  "RETENTION" $v.retention.age
+  "RETENTION_SIZE" $v.retention.size
+  "LISTEN" ($v.service.ipv6 | ternary "[::]:8080" "0.0.0.0:8080")
+  "AUTH" $v.auth.mode
+  "TLS_CERT_FILE" (empty $v.tls.secretName | ternary "" "/etc/inquest/tls/tls.crt")
+  "TLS_KEY_FILE" (empty $v.tls.secretName | ternary "" "/etc/inquest/tls/tls.key")
+  "EXTERNAL_URL" $v.externalURL
+  "CONFIG" (empty $v.config | ternary "" "/etc/inquest/config/config.yaml")
+  "LOG_FORMAT" "json"
+}}
+{{- $env := dict }}
+{{- range $name, $value := $plain }}
+  {{- if $value }}{{ $_ := set $env (print "INQUEST_" $name) (dict "value" $value) }}{{ end }}
+{{- end }}
+{{- range $name, $secret := dict "DATABASE" $v.postgresql "TOKEN" (eq $v.auth.mode "token" | ternary $v.auth dict) }}
+  {{- if $secret.secretName }}
+    {{- $source := dict "secretKeyRef" (dict "name" $secret.secretName "key" $secret.secretKey) }}
+    {{- $_ := set $env (print "INQUEST_" $name) (dict "valueFrom" $source) }}
+  {{- end }}
+{{- end }}
+{{- /* Server-side apply refuses a name that is given twice. */}}
+{{- range $v.env }}{{ $_ := unset $env .name }}{{ end }}
+{{- $own := list }}
+{{- range $name, $entry := $env }}{{ $own = append $own (set $entry "name" $name) }}{{ end }}
+{{- toYaml (concat $own $v.env) }}
+{{- end }}
+
+{{- define "inquest.affinity" -}}
+{{- if .Values.affinity }}
+affinity:
+  {{- toYaml .Values.affinity | nindent 2 }}
+{{- else if eq (toString .Values.avoidSpotNodes) "required" }}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - {{- include "inquest.notSpot" . | nindent 10 }}
+{{- else if eq (toString .Values.avoidSpotNodes) "preferred" }}
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          {{- include "inquest.notSpot" . | nindent 10 }}
+{{- end }}
+{{- end }}
+
+{{- define "inquest.notSpot" -}}
+matchExpressions:
+  - {key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}
+  - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
+  - {key: cloud.google.com/gke-spot, operator: NotIn, values: ["true"]}
+  - {key: cloud.google.com/gke-preemptible, operator: NotIn, values: ["true"]}
+  - {key: kubernetes.azure.com/scalesetpriority, operator: NotIn, values: [spot]}
+{{- end }}

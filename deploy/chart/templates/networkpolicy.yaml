@@ -1,0 +1,32 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $policy := .Values.networkPolicy }}
+{{- $from := concat $policy.from (.Values.serviceMonitor.enabled | ternary .Values.serviceMonitor.from list) }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "inquest.metadata" (list . "") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "inquest.selector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  {{- /* A rule with no peers, or with no ports, would allow all. */}}
+  {{- with $from }}
+  ingress:
+    - ports:
+        - {protocol: TCP, port: 8080}
+      from:
+        {{- toYaml . | nindent 8 }}
+  {{- end }}
+  # By port, since the addresses of the API server and the nodes differ in every cluster.
+  egress:
+    - ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+        {{- range $policy.egressPorts }}
+        - {protocol: TCP, port: {{ . }}}
+        {{- end }}
+    {{- with $policy.egress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}

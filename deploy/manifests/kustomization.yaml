@@ -1,0 +1,9 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - inquest.yaml
+# No image is published. Build the Dockerfile, push it, and put its name here.
+images:
+  - name: inquest
+    newName: name-your-image.invalid/inquest

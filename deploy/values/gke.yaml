@@ -1,0 +1,15 @@
+# Google GKE, Standard. UNTESTED there: it is only rendered, and accepted by a plain API server. Run `helm test` after
+# installing. Autopilot limits affinities and access to kubelets: there, start with avoidSpotNodes and kubelet.route off.
+#
+# Sign in with the token that kubectl uses, which lasts an hour:
+#   gcloud auth print-access-token
+# It is good for all that you may do in Google Cloud, so prefer a service account's, as docs/installing.md shows.
+
+persistence:
+  # A balanced persistent disk. Not Filestore.
+  storageClass: standard-rwo
+kubelet:
+  # GKE has the cluster's CA sign kubelets' certificates.
+  insecureTLS: false
+auth:
+  mode: kubernetes

@@ -1,0 +1,14 @@
+# kubeadm. UNTESTED there: it is only rendered, and accepted by a plain API server. Run `helm test` after installing.
+#
+# kubeadm's administrator has a client certificate, which cannot sign in. Use a service account's token, as
+# docs/installing.md shows.
+
+persistence:
+  # kubeadm brings no storage class. This is the one that local-path-provisioner adds; name your own. Not NFS.
+  storageClass: local-path
+kubelet:
+  # Its kubelets sign their own certificates, so this sends Inquest's token to whatever answers at a node's address.
+  # Better: set serverTLSBootstrap in the KubeletConfiguration, approve the requests, and make this false.
+  insecureTLS: true
+auth:
+  mode: kubernetes
