@@ -4,17 +4,19 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import asyncpg
-from sqlalchemy import URL, Connection, Table, event, func, make_url, text
+from sqlalchemy import URL, Connection, Insert, Table, event, func, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from collector.errors import one_line
 from collector.store.records import StoreError
+from collector.store.traffic import Traffic
 
 _FAILURES = (SQLAlchemyError, OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _BUSY_TIMEOUT_MS = 10_000
@@ -23,10 +25,11 @@ _MIGRATION_LOCK = 0x1C0E57
 
 
 class Database:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, traffic: Traffic | None = None) -> None:
         """`location` is a path, or a sqlite:// or postgresql:// URL."""
         url, self._location = _url(location), location
         self._writing = asyncio.Lock()
+        self.traffic = traffic or Traffic()
         self.path = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         if self.path:
             self.name = str(self.path)
@@ -50,8 +53,9 @@ class Database:
         # SQLite has one writer at a time, and would have the others sleep and try again.
         turn = self._writing if writing and self.path else nullcontext()
         begin = "BEGIN IMMEDIATE" if writing else "BEGIN"
-        async with turn, self._connection(begin=begin) as connection, connection.begin():
-            yield connection
+        with self.traffic.passing():
+            async with turn, self._connection(begin=begin) as connection, connection.begin():
+                yield connection
 
     async def upsert(
         self,
@@ -68,23 +72,12 @@ class Database:
         """
         if not rows:
             return
-        insert = sqlite.insert(table) if self.path else postgresql.insert(table)
-        values: dict[str, Any] = {name: insert.excluded[name] for name in rows[0] if not table.c[name].primary_key}
-        if adding:
-            values = {adding: table.c[adding] + values[adding]}
-        if keeping_known:
-            values = {name: func.coalesce(value, table.c[name]) for name, value in values.items()}
-        keys = table.primary_key
-        statement = (
-            insert.on_conflict_do_update(index_elements=keys, set_=values)
-            if values
-            else insert.on_conflict_do_nothing(index_elements=keys)
-        )
+        statement = _upsert(table, tuple(rows[0]), adding, keeping_known=keeping_known, is_sqlite=bool(self.path))
         await connection.execute(statement, rows)
 
     def twin(self) -> "aclosing[Database]":
         """The same database, through connections of its own."""
-        return aclosing(Database(self._location))
+        return aclosing(Database(self._location, self.traffic))
 
     def create_file(self) -> None:
         """Evidence is for its owner's eyes, and SQLite gives its journals the mode of the file."""
@@ -124,6 +117,25 @@ class Database:
             cause = one_line(getattr(error, "orig", None) or error)
             fix = "check the file, its permissions and the disk" if self.path else "check the server and the URL"
             raise StoreError(f"cannot use the database {self.name}: {cause}; {fix}") from None
+
+
+@cache
+def _upsert(
+    table: Table, columns: tuple[str, ...], adding: str | None, *, keeping_known: bool, is_sqlite: bool
+) -> Insert:
+    """Building it takes longer than running it."""
+    insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+    values: dict[str, Any] = {name: insert.excluded[name] for name in columns if not table.c[name].primary_key}
+    if adding:
+        values = {adding: table.c[adding] + values[adding]}
+    if keeping_known:
+        values = {name: func.coalesce(value, table.c[name]) for name, value in values.items()}
+    keys = table.primary_key
+    return (
+        insert.on_conflict_do_update(index_elements=keys, set_=values)
+        if values
+        else insert.on_conflict_do_nothing(index_elements=keys)
+    )
 
 
 def _url(location: str) -> URL:
