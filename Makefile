@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .PHONY: demo run test test-node lint format benchmark
-.PHONY: manifests test-image
+.PHONY: manifests test-deploy
 
 demo: $(VENV)/installed
 	@$(BIN)/inquest demo $(ARGS)
@@ -17,8 +17,8 @@ test: lint
 test-node: $(VENV)/installed-dev
 	$(BIN)/pytest -m node -v $(ARGS)
 
-test-image: $(VENV)/installed-dev
-	$(BIN)/pytest -m image -v $(ARGS)
+test-deploy: $(VENV)/installed-dev
+	$(BIN)/pytest -m deploy -v $(ARGS)
 
 manifests:
 	deploy/render >deploy/manifests/inquest.yaml.new

@@ -49,12 +49,12 @@ def exported(database, *arguments):
 class Server:
     """`inquest run` or `inquest demo`."""
 
-    def __init__(self, log_path, arguments):
-        self._log_path = log_path
+    def __init__(self, log_path, arguments, env=None, token=None):
+        self._log_path, self._headers = log_path, {"Authorization": f"Bearer {token}"} if token else {}
         self.url = f"http://127.0.0.1:{free_port()}"
         with log_path.open("wb") as log:
             command = [*INQUEST, *map(str, arguments), "--listen", self.url.removeprefix("http://")]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
 
     @property
     def log(self):
@@ -62,7 +62,7 @@ class Server:
 
     def get(self, path):
         try:
-            with _DIRECT.open(self.url + path, timeout=30) as reply:
+            with _DIRECT.open(urllib.request.Request(self.url + path, headers=self._headers), timeout=30) as reply:
                 return reply.status, reply.read().decode()
         except urllib.error.HTTPError as error:
             with error:
@@ -102,8 +102,8 @@ class Server:
 def serve(tmp_path):
     servers = []
 
-    def start(*arguments):
-        servers.append(Server(tmp_path / f"server-{len(servers)}.log", arguments))
+    def start(*arguments, **settings):
+        servers.append(Server(tmp_path / f"server-{len(servers)}.log", arguments, **settings))
         return servers[-1]
 
     yield start

@@ -15,6 +15,7 @@ class Received:
     body: bytes
     status: int
     at: float
+    method: str
 
     @property
     def json(self):
@@ -47,16 +48,19 @@ def receiving(answer=lambda body: 200, tls=None):
         protocol_version = "HTTP/1.1"
 
         def do_POST(self):
-            body, at = self.rfile.read(int(self.headers["Content-Length"])), time.time()
+            body, at = self.rfile.read(int(self.headers["Content-Length"] or 0)), time.time()
             given = receiver.answer(body)
             status, headers, text = given if isinstance(given, tuple) else (given, {}, b"")
             sent = {name.lower(): value for name, value in self.headers.items()}
-            receiver.requests.append(Received(self.path, sent, body, status, at))
+            receiver.requests.append(Received(self.path, sent, body, status, at, self.command))
             self.send_response(status)
             for name, value in {"Content-Length": len(text), **headers}.items():
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(text)
+
+        def do_OPTIONS(self):
+            self.do_POST()
 
         def log_message(self, *_):
             pass

@@ -38,7 +38,7 @@ def command(timeout: str, output: str, **given: Any) -> int:
         raise InquestError("--timeout leaves no time for any check; give one such as 30s")
 
     async def examine_and_tell() -> int:
-        async with subject_of(_flags(given)) as subject:
+        async with subject_of(flags_of(given)) as subject:
             report = await examine(subject, limit)
             if output in documents.FORMATS:
                 documents.write(report, output)
@@ -54,7 +54,7 @@ def command(timeout: str, output: str, **given: Any) -> int:
     return asyncio.run(examine_and_tell())
 
 
-def _flags(given: dict[str, Any]) -> Flags:
+def flags_of(given: dict[str, Any]) -> Flags:
     sinks, second = _some(sink_flags.Flags, given), prometheus.Flags.taken_from(given)
     files = second.prometheus_token_file, second.prometheus_ca_file
     return Flags(

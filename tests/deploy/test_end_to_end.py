@@ -1,0 +1,88 @@
+"""The cluster's own tests once more, with the chart's account and the chart's arguments."""
+
+import copy
+import os
+from unittest import mock
+
+import pytest
+
+from lab.cluster import Cluster, wait
+from tests.cluster import test_losing_nothing, test_placement, test_watching
+from tests.deploy.helm import Release
+from tests.deploy.pods import process_of
+from tests.support.doctor import troubles
+
+RBAC = "apis/rbac.authorization.k8s.io/v1"
+
+
+@pytest.fixture(scope="module")
+def collector(lab):
+    """Its pod is gone before the tests, in which it would be one more that is Pending."""
+    release = Release(Cluster(lab.kubeconfig)).install({})
+    pod = release.pod()
+    release.kubectl("delete", "deployment", "inquest", "--cascade=foreground")
+    return pod
+
+
+@pytest.fixture
+def daemon(k, collector, serve, tmp_path):
+    def start(database=None):
+        arguments, env = process_of(k, collector, tmp_path)
+        return serve(*arguments, env=env, token=k.token)
+
+    return start
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        test_watching.test_the_real_taint_manager_eviction_api_and_quota,
+        *(
+            pytest.param(each, marks=pytest.mark.deploy)
+            for each in (
+                test_watching.test_the_real_schedulers_rejection_and_its_end,
+                test_watching.test_the_real_schedulers_preemption,
+                test_placement.test_the_daemon_keeps_the_sheet_of_a_pod_that_has_since_been_bound,
+            )
+        ),
+    ],
+    ids=lambda test: test.__name__,
+)
+def test_as_installed(k, daemon, test):
+    test(k, daemon)
+
+
+@pytest.mark.deploy
+def test_as_installed_it_loses_nothing_through_a_kill_9(k, daemon, tmp_path):
+    test_losing_nothing.test_300_kills_through_a_kill_9_are_300_incidents(k, daemon, tmp_path / "data/inquest.db")
+
+
+def without(rules, index, resource, verb):
+    rules = copy.deepcopy(rules)
+    rule = rules.pop(index)
+    rest = [
+        rule | {"resources": [each for each in rule["resources"] if each != resource]},
+        rule | {"resources": [resource], "verbs": [each for each in rule["verbs"] if each != verb]},
+    ]
+    return rules + [each for each in rest if each["resources"] and each["verbs"]]
+
+
+def test_removing_any_one_permission_shows_up_in_doctor(k, collector, tmp_path):
+    name, removed = f"inquest.{collector['metadata']['namespace']}", 0
+
+    def shows(*starts):
+        found = troubles("permissions")
+        return len(found) == len(starts) and all(map(str.startswith, found, starts))
+
+    with mock.patch.dict(os.environ, process_of(k, collector, tmp_path)[1]):
+        assert (troubles("permissions"), troubles("least-privilege")) == ([], [])
+        for path in (f"{RBAC}/clusterroles/{name}", f"{RBAC}/clusterroles/{name}:reviews"):
+            rules = k.call("GET", path)["rules"]
+            for index, rule in enumerate(rules):
+                for resource, verb in ((resource, verb) for resource in rule["resources"] for verb in rule["verbs"]):
+                    k.call("PATCH", path, {"rules": without(rules, index, resource, verb)})
+                    told = f"fault: may not {verb} {resource}, so "
+                    wait(lambda told=told: shows(told), 10, told, every=0.02)
+                    removed += 1
+            k.call("PATCH", path, {"rules": rules})
+    assert removed == 27

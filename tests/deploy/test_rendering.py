@@ -1,0 +1,108 @@
+import re
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from collector.cli.commands import run
+from tests.deploy.helm import CHART, DEPLOY, call, of_kind, program, rendered, template
+from tests.support.lab import ROOT, documented_rules
+
+POSTGRESQL = {"postgresql": {"secretName": "database"}, "clusterName": "prod"}
+TOKEN = {"auth": {"mode": "token", "secretName": "readers"}}
+
+
+def grants(rules):
+    return {(*rule["apiGroups"], name, verb) for rule in rules for name in rule["resources"] for verb in rule["verbs"]}
+
+
+def granted(objects):
+    return grants(rule for each in objects for rule in each.get("rules", ()))
+
+
+def test_the_manifests_are_current():
+    fresh = subprocess.check_output(["env", f"HELM={program('helm')}", DEPLOY / "render"], text=True)
+    assert (DEPLOY / "manifests/inquest.yaml").read_text() == fresh, "run `make manifests`"
+
+
+def test_the_chart_is_of_this_release_and_helm_finds_no_fault():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    call("helm", "lint", "--strict", CHART, "--set", "image.repository=lab/inquest")
+
+
+def test_it_grants_what_the_docs_explain_and_no_more():
+    assert granted(rendered({})) == grants(documented_rules() + documented_rules("access.md"))
+    least = granted(rendered({"logs": False, "kubelet": {"route": False}, **TOKEN}))
+    assert {verb for _, _, verb in least} == {"list", "watch"}
+
+
+def test_every_variable_is_one_that_run_reads():
+    values = {
+        "namespaces": ["a"],
+        "logs": False,
+        "kubelet": {"insecureTLS": True},
+        "retention": {"size": "1Gi"},
+        "tls": {"secretName": "tls"},
+        "externalURL": "https://inquest.example",
+        "config": {"logs": {"lines": 5}},
+        "env": [{"name": "INQUEST_LOG_FORMAT", "value": "text"}],
+    }
+    (deployment,) = of_kind(rendered(values), "Deployment")
+    env = deployment["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert {each["name"] for each in env} <= {each.envvar for each in run.command.params}
+    assert [each["value"] for each in env if each["name"] == "INQUEST_LOG_FORMAT"] == ["text"]
+
+
+@pytest.mark.parametrize(
+    ("values", "told"),
+    [
+        ({"image": {"repository": ""}}, "build the Dockerfile"),
+        ({"image": {"repository": "registry.example:5000/inquest:1"}}, "image.repository"),
+        ({"replicas": 2}, "SQLite serves one pod"),
+        ({"api": {"replicas": 1}}, "SQLite serves one pod"),
+        ({"postgresql": {"secretName": "database"}}, "clusterName is not set"),
+        ({"auth": {"mode": "token"}}, "set auth.secretName"),
+        ({"clusterScoped": False, **TOKEN}, "list some namespaces"),
+        ({"clusterScoped": False, "namespaces": ["a"]}, "needs a ClusterRole"),
+        ({"kubelet": {"route": "proxy"}}, "kubelet.route"),
+        ({"persistance": {}}, "persistance"),
+        ({"retention": {"age": "a month"}}, "retention.age"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, told):
+    assert re.search(told, template(values, fails=True))
+
+
+@pytest.mark.parametrize(
+    ("values", "component", "even_unready"),
+    [
+        ({}, "collector", True),
+        ({**POSTGRESQL, "replicas": 2}, "collector", False),
+        ({**POSTGRESQL, "api": {"replicas": 1}}, "api", False),
+    ],
+)
+def test_the_service_reaches_a_lone_collector_that_is_not_ready(values, component, even_unready):
+    (service,) = (each["spec"] for each in of_kind(rendered(values), "Service"))
+    assert service["selector"]["app.kubernetes.io/component"] == component
+    assert service["publishNotReadyAddresses"] is even_unready
+
+
+def test_the_monitor_finds_the_collectors_with_a_token_and_is_let_in():
+    objects = rendered({"serviceMonitor": {"enabled": True}, "networkPolicy": {"from": []}, **TOKEN})
+    (monitor,), (policy,) = (of_kind(objects, kind) for kind in ("ServiceMonitor", "NetworkPolicy"))
+    wanted, (endpoint,) = monitor["spec"]["selector"]["matchLabels"], monitor["spec"]["endpoints"]
+    (service,) = (each for each in of_kind(objects, "Service") if wanted.items() <= each["metadata"]["labels"].items())
+    pod = of_kind(objects, "Deployment")[0]["spec"]["template"]
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert [each["name"] for each in service["spec"]["ports"]] == [endpoint["port"]]
+    assert endpoint["authorization"]["credentials"] == {"name": "readers", "key": "token"}
+    (peer,) = policy["spec"]["ingress"][0]["from"]
+    assert peer["podSelector"]["matchLabels"] == {"app.kubernetes.io/name": "prometheus"}
+
+
+def test_empty_lists_close_the_network_and_do_not_open_it():
+    (policy,) = of_kind(rendered({"networkPolicy": {"from": [], "egressPorts": []}}), "NetworkPolicy")
+    assert "ingress" not in policy["spec"]
+    assert [{port["port"] for port in rule["ports"]} for rule in policy["spec"]["egress"]] == [{53}]

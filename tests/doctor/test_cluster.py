@@ -1,0 +1,87 @@
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+
+from lab.ports import free_port
+from tests.support.doctor import answering, findings, kubelet, node_at, troubles
+from tests.support.lab import documented_rules, service_account_token, write_kubeconfig
+from tests.support.prometheus import running_prometheus, series
+
+
+def account(k, folder, rules, **scope):
+    token = service_account_token(k, rules, **scope)
+    return "--kubeconfig", write_kubeconfig(folder / "account", k.server, {"token": token}, k.authority)
+
+
+def test_it_says_who_we_are_or_why_we_are_nobody(k, tmp_path):
+    signed_in, clock = findings("credentials", *account(k, tmp_path, []))
+    assert ("as system:serviceaccount:default:test-" in signed_in.detail, clock.status) == (True, "ok")
+    for user, authority, told in (
+        ({"token": "wrong"}, k.authority, "rejected the credentials (401)"),
+        ({}, k.authority, "rejected the credentials (403)"),
+        ({"token": k.token}, None, "its certificate is not trusted"),
+    ):
+        kubeconfig = write_kubeconfig(tmp_path / "other", k.server, user, authority)
+        (line,) = troubles("credentials", "--kubeconfig", kubeconfig)
+        assert told in line
+
+
+@pytest.mark.parametrize(
+    ("document", "told"),
+    [({"gitVersion": "v1.27.0"}, "the API server is 5m behind"), ("a page", "does not answer as a Kubernetes API")],
+)
+def test_a_server_with_another_time_or_of_another_kind(tmp_path, document, told):
+    def reply(path):
+        return 200, {"Date": format_datetime(datetime.now(UTC) - timedelta(seconds=300.2), usegmt=True)}, document
+
+    with answering(reply) as port:
+        kubeconfig = write_kubeconfig(tmp_path / "config", f"http://127.0.0.1:{port}", {"token": "x"})
+        (line,) = troubles("credentials", "--kubeconfig", kubeconfig)
+    assert told in line.replace("4m59s", "5m")
+
+
+def test_rights_that_are_too_wide(k, tmp_path):
+    assert troubles("least-privilege", *account(k, tmp_path, documented_rules())) == []
+    proxy = [{"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]}]
+    (line,) = troubles("least-privilege", *account(k, tmp_path, proxy))
+    assert line.startswith("warning: may also get nodes/proxy (nodes/proxy permits exec")
+    secrets = [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]}]
+    (line,) = troubles("least-privilege", *account(k, tmp_path, secrets, namespace="default"))
+    assert line.startswith("warning: may also list secrets in default;")
+
+
+def test_only_what_the_flags_need_is_missed(k, tmp_path):
+    flags = account(k, tmp_path, [each for each in documented_rules() if each["verbs"] != ["get"]])
+    assert troubles("permissions", *flags, "--no-logs", "--kubelet", "off") == []
+    (line,) = troubles("permissions", *flags, "--no-logs", "--kubelet", "proxy")
+    assert line.endswith('add to a ClusterRole: {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}')
+
+
+def test_kubelets_that_cannot_be_sampled_are_a_fault_only_when_all_are(k, tmp_path):
+    flags = account(k, tmp_path, documented_rules())
+    lost = node_at("lost", free_port())
+    lost["status"]["conditions"][0]["status"] = "Unknown"
+    with kubelet(tmp_path, ahead=timedelta(minutes=2), configz=403) as port:
+        for each in (node_at("good", port), node_at("closed", free_port()), lost):
+            k.create(each)
+        closed, untrusted = troubles("kubelets", *flags)
+        assert closed.startswith("fault: cannot sample closed (direct: connection refused); open the network path")
+        assert (untrusted.startswith("fault: cannot sample good"), "serverTLSBootstrap" in untrusted) == (True, True)
+        closed, thresholds, clock, insecure = troubles("kubelets", *flags, "--kubelet-insecure-tls")
+    assert closed.startswith("warning: cannot sample closed")
+    assert "nodes/configz" in thresholds
+    assert (clock.startswith("fault: the clock of node good is"), "ahead of" in clock) == (True, True)
+    assert insecure.startswith("warning: kubelets' certificates are not verified")
+
+
+def test_prometheus_must_have_series_of_the_nodes(k, tmp_path):
+    k.create(node_at("one", None))
+    past = series("machine_memory_bytes", {"host": "one"}, [(datetime.now(UTC) - timedelta(seconds=30), 2**30)])
+    past += series("node_memory_working_set_bytes", {"host": "one"}, [(datetime.now(UTC) - timedelta(seconds=20), 1)])
+    (tmp_path / "config").write_text("prometheus: {node_label: host}")
+    with running_prometheus(tmp_path, past) as (url, _):
+        flags = ("--kubeconfig", k.kubeconfig, "--prometheus", url)
+        (line,) = troubles("prometheus", *flags)
+        assert line.startswith("fault: Prometheus has no series with node=one")
+        assert troubles("prometheus", *flags, "--config", tmp_path / "config") == []

@@ -1,0 +1,81 @@
+import asyncio
+import uuid
+from contextlib import aclosing
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import inspect, text
+
+from collector import clock
+from collector.doctor.checks import database as check
+from collector.store import schema
+from collector.store.database import Database
+from tests.support.doctor import findings, troubles
+
+
+def on(location, work):
+    async def run():
+        async with aclosing(Database(str(location))) as database:
+            return await work(database)
+
+    return asyncio.run(run())
+
+
+def execute(location, statement):
+    async def work(database):
+        async with database.transaction(writing=True) as connection:
+            return await connection.run_sync(
+                lambda sync: sync.execute(text(statement)) if isinstance(statement, str) else statement(sync)
+            )
+
+    return on(location, work)
+
+
+def test_nothing_is_created(database, tmp_path):
+    assert troubles("database", "--database", database) == []
+    assert list(tmp_path.iterdir()) == []
+    assert execute(database, lambda sync: inspect(sync).get_table_names()) == []
+
+
+@pytest.mark.parametrize(("revision", "told"), [("0001", "warning: "), ("9999", "fault: ")])
+def test_another_releases_schema_is_told_and_left(database, revision, told):
+    on(database, schema.upgrade)
+    assert [each for each in troubles("database", "--database", database) if "collector" not in each] == []
+    execute(database, f"UPDATE alembic_version SET version_num = '{revision}'")
+    (line,) = troubles("database", "--database", database)
+    assert (line.startswith(told), f"has schema {revision}" in line) == (True, True)
+    assert execute(database, lambda sync: sync.scalar(text("SELECT * FROM alembic_version"))) == revision
+
+
+def test_a_file_that_is_no_database_or_no_folder(tmp_path):
+    (tmp_path / "notes").write_text("Some notes. " * 100)
+    assert "file is not a database" in troubles("database", "--database", tmp_path / "notes")[0]
+    assert f"cannot write in {tmp_path}/notes" in troubles("database", "--database", tmp_path / "notes/a/b.db")[0]
+
+
+def test_sqlite_on_nfs(tmp_path, monkeypatch):
+    (tmp_path / "mounts").write_text(f"/dev/vda / ext4 rw 0 0\nserver:/export {tmp_path.parent} nfs4 rw 0 0\n")
+    monkeypatch.setattr(check, "_MOUNTS", tmp_path / "mounts")
+    (line,) = troubles("database", "--database", tmp_path / "inquest.db")
+    assert line.startswith(f"warning: {tmp_path} is on nfs4")
+
+
+def test_a_postgresql_user_who_may_not_write(postgres):
+    owner, name = postgres.new_database(), f"guest_{uuid.uuid4().hex}"
+    guest = owner.replace("inquest@", f"{name}@")
+    execute(owner, f"CREATE ROLE {name} LOGIN")
+    execute(owner, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    assert troubles("database", "--database", guest)[0].startswith("fault: its user may not create tables")
+    on(owner, schema.upgrade)
+    execute(owner, f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}")
+    execute(owner, f"REVOKE DELETE ON outbox FROM {name}")
+    assert troubles("database", "--database", guest)[0].startswith("fault: its user may not read and write outbox;")
+    execute(owner, f"ALTER ROLE {name} SET default_transaction_read_only = on")
+    assert troubles("database", "--database", guest)[0].startswith("fault: it is read-only")
+
+
+def test_postgresqls_clock(postgres, monkeypatch):
+    location, now = postgres.new_database(), clock.now
+    monkeypatch.setattr(clock, "now", lambda: now() - timedelta(hours=1))
+    (fault,) = (each for each in findings("database", "--database", location) if each.status == "fault")
+    assert fault.detail.replace("59m59s", "1h").startswith("the clock of PostgreSQL is 1h ahead")
