@@ -27,6 +27,8 @@ ENV PATH=/opt/inquest/bin:$PATH \
 WORKDIR /var/lib/inquest
 # A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
+# A base that lacks a shared library fails here, and not in the cluster.
+RUN inquest run --help >/dev/null
 EXPOSE 8080
 ENTRYPOINT ["inquest"]
 CMD ["run"]
