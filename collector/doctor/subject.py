@@ -15,6 +15,9 @@ from collector.kube.node import Node
 from collector.sources import prometheus
 from collector.sources.credentials import Credentials
 from collector.sources.live import Access
+from collector.store.database import Database
+from collector.store.retention import Policy
+from collector.store.schema import open_for_reading
 from collector.web import serving
 
 T = TypeVar("T")
@@ -25,6 +28,7 @@ class Flags:
     access: Access
     cluster: str | None
     database: str
+    retention: Policy
     serving: serving.Settings
     prometheus: prometheus.Server | None
     load_config: Callable[[], Config]
@@ -62,6 +66,16 @@ class Subject:
 
     async def cluster_name(self) -> str:
         return self.flags.cluster or (await self.connection()).api.credentials.cluster_name
+
+    @asynccontextmanager
+    async def store(self) -> AsyncIterator[Database]:
+        """For what only a database of this release can tell."""
+        async with AsyncExitStack() as stack:
+            try:
+                database = await stack.enter_async_context(open_for_reading(self.flags.database))
+            except InquestError:
+                raise Skipped("it needs a database of this release") from None
+            yield database
 
     async def _connect(self) -> cluster.Connection:
         credentials = Credentials(self.flags.access.kubeconfig, self.flags.access.context)

@@ -28,7 +28,7 @@ logs: true
 
 # SQLite, unless postgresql.secretName is set.
 persistence:
-  enabled: true  # If false, everything is lost with the pod.
+  enabled: true  # If false, 200Mi are kept on the node's disk, and lost with the pod.
   size: 10Gi
   storageClass: ""  # Block storage, not NFS. The cluster's default if empty.
   existingClaim: ""
@@ -36,8 +36,9 @@ postgresql:
   secretName: ""  # A Secret that holds the postgresql:// URL.
   secretKey: url
 retention:
-  age: 30d
-  size: ""  # On SQLite, 80% of the volume by default.
+  age: 30d  # Or "off", in quotes.
+  # On SQLite, 80% of the filesystem by default. Set it where the volume is only a folder of a larger disk.
+  size: ""
 
 # Collectors: one leads and the others stand by. More than one needs PostgreSQL.
 replicas: 1

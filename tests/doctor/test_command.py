@@ -54,7 +54,7 @@ def test_servers_that_never_answer_cost_only_the_timeout(tmp_path):
 
 
 def test_a_bad_flag_is_no_report():
-    assert "--timeout" in refusal("doctor", "--timeout", "soon")
+    assert "--retention is 5m" in refusal("doctor", "--retention", "5m")
 
 
 async def test_a_check_that_breaks_or_hangs_keeps_what_it_found_and_hides_no_other():

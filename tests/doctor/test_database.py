@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import uuid
 from contextlib import aclosing
 from datetime import timedelta
@@ -8,8 +9,9 @@ from sqlalchemy import inspect, text
 
 from collector import clock
 from collector.doctor.checks import database as check
-from collector.store import schema
+from collector.store import schema, tables
 from collector.store.database import Database
+from collector.store.leases import lease_on
 from tests.support.doctor import findings, troubles
 
 
@@ -33,6 +35,8 @@ def execute(location, statement):
 
 def test_nothing_is_created(database, tmp_path):
     assert troubles("database", "--database", database) == []
+    for other in ("room", "leader", "outbox"):
+        assert {each.status for each in findings(other, "--database", database)} <= {"ok", "skipped"}
     assert list(tmp_path.iterdir()) == []
     assert execute(database, lambda sync: inspect(sync).get_table_names()) == []
 
@@ -40,7 +44,7 @@ def test_nothing_is_created(database, tmp_path):
 @pytest.mark.parametrize(("revision", "told"), [("0001", "warning: "), ("9999", "fault: ")])
 def test_another_releases_schema_is_told_and_left(database, revision, told):
     on(database, schema.upgrade)
-    assert [each for each in troubles("database", "--database", database) if "collector" not in each] == []
+    assert troubles("database", "--database", database) == []
     execute(database, f"UPDATE alembic_version SET version_num = '{revision}'")
     (line,) = troubles("database", "--database", database)
     assert (line.startswith(told), f"has schema {revision}" in line) == (True, True)
@@ -79,3 +83,41 @@ def test_postgresqls_clock(postgres, monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: now() - timedelta(hours=1))
     (fault,) = (each for each in findings("database", "--database", location) if each.status == "fault")
     assert fault.detail.replace("59m59s", "1h").startswith("the clock of PostgreSQL is 1h ahead")
+
+
+def test_a_disk_that_is_full_or_smaller_than_retention_allows(tmp_path, monkeypatch):
+    flags, disk = ("--database", tmp_path / "inquest.db"), shutil.disk_usage(tmp_path)
+    assert "would be full first" in troubles("room", *flags, "--retention-size", disk.total)[0]
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk._replace(free=4096))
+    (line,) = troubles("room", *flags)
+    assert (line.startswith("fault: the disk of"), "4Ki left; make room" in line) == (True, True)
+
+
+def test_a_cluster_with_no_leader_or_a_blind_one(postgres):
+    flags = ("--cluster", "prod", "--database", location := postgres.new_database())
+
+    async def lead(database, cluster, is_blind):
+        await (lease := lease_on(database, cluster)).take(from_the_blind=True)
+        await lease.renew(is_blind=is_blind)
+
+    on(location, schema.upgrade)
+    assert "the tables take" in findings("room", *flags)[0].detail
+    on(location, lambda database: lead(database, "staging", False))
+    assert troubles("leader", *flags)[0].startswith("warning: no collector is watching cluster prod")
+    on(location, lambda database: lead(database, "prod", True))
+    assert "leads cluster prod, and cannot watch it" in troubles("leader", *flags)[0]
+    on(location, lambda database: lead(database, "prod", False))
+    assert troubles("leader", *flags) == []
+
+
+def test_dead_letters_are_told(tmp_path):
+    flags = ("--cluster", "prod", "--database", location := tmp_path / "inquest.db")
+    on(location, schema.upgrade)
+    assert troubles("outbox", *flags) == []
+    row = {"kind": "opened", "cluster": "prod", "sink": "slack", "state": "dead", "error": "HTTP 404"}
+    times = dict.fromkeys(("created_at", "due_at"), clock.now())
+    execute(
+        location,
+        lambda sync: sync.execute(tables.outbox.insert(), row | times | {"key": "a", "attempts": 1, "message": b""}),
+    )
+    assert troubles("outbox", *flags)[0].startswith("warning: slack has 0 pending and 1 dead letter (HTTP 404)")

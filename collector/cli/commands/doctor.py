@@ -10,6 +10,7 @@ import click
 
 from collector import config, wording
 from collector.cli import documents, options, prometheus, terminal
+from collector.cli import retention as retention_flags
 from collector.cli import sinks as sink_flags
 from collector.cli.commands import run
 from collector.doctor.examination import examine
@@ -56,11 +57,13 @@ def command(timeout: str, output: str, **given: Any) -> int:
 
 def flags_of(given: dict[str, Any]) -> Flags:
     sinks, second = _some(sink_flags.Flags, given), prometheus.Flags.taken_from(given)
+    options.length("--prometheus-history", second.prometheus_history)
     files = second.prometheus_token_file, second.prometheus_ca_file
     return Flags(
         access=_some(Access, given),
         cluster=given["cluster"],
         database=given["database"],
+        retention=retention_flags.flags(lambda retention, **_: retention)(**given),
         serving=_some(Settings, given),
         prometheus=None if second.prometheus is None else Server(second.prometheus, *files),
         load_config=lambda: config.load(sinks.config_file),

@@ -16,6 +16,8 @@ CHECKS: dict[str, Check] = {
     "least-privilege": permissions.too_wide,
     "kubelets": kubelets.access,
     "database": database.usable,
+    "room": database.room,
+    "leader": database.leader,
     "sinks": sinks.reachable,
     "outbox": sinks.outbox,
     "prometheus": prometheus.series,

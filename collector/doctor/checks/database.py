@@ -1,17 +1,19 @@
 """Whether the database can be used. Nothing is created or migrated."""
 
 import os
+import shutil
 from contextlib import aclosing, suppress
 from pathlib import Path
 
 from sqlalchemy import false, func, select, text
 
-from collector import clock
+from collector import clock, wording
 from collector.doctor import clocks
-from collector.doctor.findings import Finding, Findings, fault, ok, warning
+from collector.doctor.findings import Finding, Findings, Skipped, fault, ok, warning
 from collector.doctor.subject import Subject
-from collector.store import tables
+from collector.store import space, tables
 from collector.store.database import Database
+from collector.store.leases import read_leaders
 from collector.store.schema import REVISIONS, _revision
 
 _OWN_IT = "give this user the folder and its files (in a pod, by fsGroup), or give another --database"
@@ -28,6 +30,40 @@ async def usable(subject: Subject) -> Findings:
     async with aclosing(Database(subject.flags.database)) as database:
         async for finding in _sqlite(database, database.path) if database.path else _postgresql(database):
             yield finding
+
+
+async def room(subject: Subject) -> Findings:
+    limit = subject.flags.retention.size
+    async with aclosing(Database(subject.flags.database)) as database:
+        path = database.path
+        await database.room()
+    if path is None:
+        async with subject.store() as database:
+            size = wording.size(await space.size_on_disk(database))
+        yield ok(f"the tables take {size}; PostgreSQL does not tell what its disk has left")
+        return
+    disk = shutil.disk_usage(_nearest_folder(path))
+    yield ok(f"{wording.size(disk.free)} of {wording.size(disk.total)} are free")
+    if limit and limit >= disk.total:
+        yield warning(
+            f"--retention-size is {wording.size(limit)}, so the disk would be full first",
+            "lower it, or grow the volume",
+        )
+
+
+async def leader(subject: Subject) -> Findings:
+    async with subject.store() as database:
+        if database.path:
+            raise Skipped("SQLite has none on record")
+        cluster = await subject.cluster_name()
+        found = next((each for each in await read_leaders(database) if each.cluster == cluster), None)
+    # Only a warning, since doctor is also run before `run` is.
+    if found is None or found.is_expired:
+        yield warning(f"no collector is watching cluster {cluster}", "start `inquest run`, or check --cluster")
+    elif found.is_blind:
+        yield fault(f"{found.name} leads cluster {cluster}, and cannot watch it", "read its log and its /readyz")
+    else:
+        yield ok(f"{found.name} has led cluster {cluster} since {wording.timestamp(found.since)}")
 
 
 async def _sqlite(database: Database, path: Path) -> Findings:

@@ -16,7 +16,6 @@ from collector.doctor.subject import Subject
 from collector.errors import InquestError
 from collector.store.filters import Filter
 from collector.store.reader import Reader
-from collector.store.schema import open_for_reading
 
 _CHECK_IT = "check its URL and its secret"
 _SEND_ONE = "`inquest alerts test` sends it a real sample"
@@ -49,12 +48,8 @@ async def reachable(subject: Subject) -> Findings:
 
 
 async def outbox(subject: Subject) -> Findings:
-    cluster = await subject.cluster_name()
-    try:
-        async with open_for_reading(subject.flags.database) as database:
-            backlogs = await Reader(database).backlogs(Filter.parse(clock.now(), cluster=(cluster,)))
-    except InquestError:
-        raise Skipped("it needs a database of this release") from None
+    async with subject.store() as database:
+        backlogs = await Reader(database).backlogs(Filter.parse(clock.now(), cluster=(await subject.cluster_name(),)))
     stuck = [each for each in backlogs if each.dead or each.attempts]
     for each in stuck:
         yield warning(

@@ -87,7 +87,7 @@ volumeMounts:
   "LOGS" ($v.logs | ternary "" "false")
   "DATABASE" (empty $v.postgresql.secretName | ternary "/var/lib/inquest/inquest.db" "")
   "RETENTION" $v.retention.age
-  "RETENTION_SIZE" $v.retention.size
+  "RETENTION_SIZE" ($v.retention.size | default (or $v.persistence.enabled $v.postgresql.secretName | empty | ternary "200Mi" ""))
   "LISTEN" ($v.service.ipv6 | ternary "[::]:8080" "0.0.0.0:8080")
   "AUTH" $v.auth.mode
   "TLS_CERT_FILE" (empty $v.tls.secretName | ternary "" "/etc/inquest/tls/tls.crt")
