@@ -59,7 +59,7 @@ def service_account_token(k, rules=(), *, namespace=None):
     return k.call("POST", f"api/v1/namespaces/default/serviceaccounts/{name}/token", request)["status"]["token"]
 
 
-def documented_rules(page="running.md"):
+def documented_rules(page="security.md"):
     """The RBAC that the docs ask for, so that the tests prove it enough."""
     text = (ROOT / "docs" / page).read_text()
     role = next(block for block in text.split("```") if "kind: ClusterRole\n" in block)
