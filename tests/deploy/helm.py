@@ -102,6 +102,12 @@ class Release:
         wait(lambda: any(map(holds, self.pods(component))), 60, f"the {component}'s pod", every=0.1)
         return next(filter(holds, self.pods(component)))
 
+    def take_pod(self):
+        """The collector's, which is then removed: in a test's cluster it would be one more that is Pending."""
+        pod = self.pod()
+        self.kubectl("delete", "deployment", "inquest", "--cascade=foreground")
+        return pod
+
 
 def is_bound(pod):
     return "nodeName" in pod["spec"]

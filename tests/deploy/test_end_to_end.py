@@ -17,11 +17,7 @@ RBAC = "apis/rbac.authorization.k8s.io/v1"
 
 @pytest.fixture(scope="module")
 def collector(lab):
-    """Its pod is gone before the tests, in which it would be one more that is Pending."""
-    release = Release(Cluster(lab.kubeconfig)).install({})
-    pod = release.pod()
-    release.kubectl("delete", "deployment", "inquest", "--cascade=foreground")
-    return pod
+    return Release(Cluster(lab.kubeconfig)).install({}).take_pod()
 
 
 @pytest.fixture
