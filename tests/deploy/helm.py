@@ -83,12 +83,12 @@ class Release:
     def add_secret(self, name, **data):
         self.k.create({"kind": "Secret", "metadata": {"namespace": self.namespace, "name": name}, "stringData": data})
 
-    def add_volume(self, nodes, path="/mnt/inquest"):
+    def add_volume(self, nodes):
         selector = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]}
         spec = {
             "accessModes": ["ReadWriteOnce"],
             "capacity": {"storage": "10Gi"},
-            "local": {"path": path},
+            "local": {"path": "/mnt/inquest"},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [selector]}},
         }
         self.k.create({"kind": "PersistentVolume", "metadata": {"name": self.namespace}, "spec": spec})

@@ -3,7 +3,6 @@
 With no registry to pull from, Debian's Python stands in for the base image.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -11,13 +10,11 @@ import shlex
 import shutil
 import ssl
 import subprocess
-import tarfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
-from lab.busybox_image import add
 from tests.support.lab import ROOT
 
 _BASE = Path(os.environ.get("LAB_CACHE", Path.home() / ".cache/inquest-lab")) / "python-base.tar"
@@ -55,28 +52,6 @@ class Stage:
             ["exec", "chroot", f"--userspec={self.user}", root, "env", "-iC", self.workdir, *variables, *arguments]
         )
         return ["unshare", "--mount", "sh", "-ec", "\n".join(shlex.join(map(str, step)) for step in steps)]
-
-    def save(self, target, name):
-        """As `docker save` would, in one layer."""
-        layer = target.with_name("layer.tar")
-        subprocess.run(["tar", "--numeric-owner", "-cf", layer, "-C", self.root, "."], check=True)
-        with layer.open("rb") as file:
-            rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"]}
-        settings = {
-            "Env": [f"{key}={value}" for key, value in self.env.items()],
-            "WorkingDir": self.workdir,
-            "User": self.user,
-            "Entrypoint": self.entrypoint,
-            "Cmd": self.cmd,
-        }
-        config = {"architecture": "amd64", "os": "linux", "rootfs": rootfs, "config": settings}
-        manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
-        with tarfile.open(target, "w") as archive:
-            archive.add(layer, "layer.tar")
-            add(archive, "config.json", json.dumps(config).encode())
-            add(archive, "manifest.json", json.dumps(manifest).encode())
-        layer.unlink()
-        return target
 
 
 def instructions():

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.deploy.helm import CHART
-from tests.deploy.image import instructions
+from tests.deploy.image import build, instructions
 from tests.support.lab import ROOT
 
 
@@ -21,6 +21,11 @@ def test_the_build_context_has_just_what_is_copied():
 def test_the_chart_runs_it_as_its_own_user():
     context = yaml.safe_load((CHART / "values.yaml").read_text())["podSecurityContext"]
     assert ("USER", f"{context['runAsUser']}:{context['runAsGroup']}") in instructions()
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("image"))
 
 
 def run(image, *arguments, **more):

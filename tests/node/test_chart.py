@@ -16,12 +16,14 @@ pytestmark = pytest.mark.node
 
 @pytest.fixture(scope="module")
 def collector(real_node):
-    return Release(real_node).install({"kubelet": {"insecureTLS": True}}).take_pod()
+    # The emulated kubelet signs its own certificate, and is slow on a busy machine.
+    values = {"kubelet": {"insecureTLS": True}, "config": {"sampling": {"timeout_seconds": 25}}}
+    return Release(real_node).install(values).take_pod()
 
 
 def test_doctor_reads_the_kubelet_and_its_clock_and_knows_a_self_signed_one(real_node, collector, tmp_path):
     _, env = process_of(real_node, collector, tmp_path)
-    found = json.loads(inquest("doctor", "-o", "json", env=env).stdout)["findings"]
+    found = json.loads(inquest("doctor", "--timeout", "90s", "-o", "json", env=env).stdout)["findings"]
     sampled, clock, insecure = (each["detail"] for each in found if each["check"] == "kubelets")
     assert (sampled, clock.startswith("the clock of node real-node")) == ("sampled 1 of 1 node asked", True)
     assert "not verified" in insecure
