@@ -2,8 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo run test test-node lint format benchmark
-.PHONY: manifests test-deploy
+.PHONY: demo run test test-node test-deploy manifests lint format chaos benchmark
 
 demo: $(VENV)/installed
 	@$(BIN)/inquest demo $(ARGS)
@@ -33,6 +32,9 @@ lint: $(VENV)/installed-dev
 format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+chaos: $(VENV)/installed-dev
+	$(BIN)/python -m lab.chaos $(ARGS)
 
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -123,8 +123,9 @@ class Database:
     async def prepare_for_writing(self) -> None:
         if self.path:
             async with self.autocommit() as connection:
-                # Takes effect only before the first table, and lets retention give space back.
-                await connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+                # It lets retention give space back. Setting it again is a write, which a full disk would refuse.
+                if not await connection.scalar(text("PRAGMA auto_vacuum")):
+                    await connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
                 await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
 
     async def lock_schema(self, connection: AsyncConnection) -> None:
@@ -146,6 +147,10 @@ class Database:
                 yield await connection.execution_options(**options)
         except _FAILURES as error:
             cause = one_line(getattr(error, "orig", None) or error)
+            if isinstance(error, TimeoutError):
+                # After a failover the others are half-open too, and each would take as long to tell.
+                await self._engine.dispose(close=False)
+                cause = "no answer in time"
             fix = "check the file, its permissions and the disk" if self.path else "check the server and the URL"
             is_full = "disk is full" in cause or "No space left" in cause
             raise StoreError(f"cannot use the database {self.name}: {cause}; {_FULL if is_full else fix}") from None
