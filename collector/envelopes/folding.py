@@ -32,6 +32,7 @@ _OLD_TRACKS, _OLD_SECONDS = 16, 3 * 86_400
 # Recent ones are not summed, since more of the same minutes may be on their way.
 _MAX_FAILURES, _MAX_RECENT_FAILURES, _RECENT = 100, 5000, timedelta(hours=1)
 _SUM = "sum "
+_CPU, _MEMORY, _STORAGE = RESOURCES
 
 Keyer = Callable[[str], str]
 
@@ -75,8 +76,9 @@ def _first_second(stint: Stint) -> int:
 
 
 def _times(stint: Stint) -> tuple[datetime, datetime] | None:
-    seconds = [end(each[::6]) for each in stint.readings.values() for end in (min, max)]
-    times = [*(datetime.fromtimestamp(each, UTC) for each in seconds), *(each.at for each in stint.failures.values())]
+    seconds = [second for each in stint.readings.values() for second in each[::6]]
+    times = [datetime.fromtimestamp(end(seconds), UTC) for end in (min, max)] if seconds else []
+    times += [each.at for each in stint.failures.values()]
     return (min(times), max(times)) if times else None
 
 
@@ -103,13 +105,12 @@ def _fold_readings(record: Record, version: Version, stint: Stint, container: st
     usage = version.containers.setdefault(container, ContainerUse())
     own = stint.template.container(container)
     cpu_limit = own.limits.get("cpu") if own else None
-    for second, started, state, *values in sorted(zip(*[iter(figures)] * 6, strict=True)):
+    for second, started, state, cpu, memory, storage in sorted(zip(*[iter(figures)] * 6, strict=True)):
         # The kubelet's rate can be a little above what the limit allows.
-        values[0] = min(values[0], cpu_limit or values[0])
-        known = {resource: value for resource, value in zip(RESOURCES, values, strict=True) if value != UNKNOWN}
+        values = (_CPU, cpu_limit if cpu_limit and cpu > cpu_limit else cpu), (_MEMORY, memory), (_STORAGE, storage)
         before = intervals.end_before(track.counted, second)
         if before is not None and before >= second:
-            _note_peaks(usage, known)
+            _note_peaks(usage, {resource: value for resource, value in values if value != UNKNOWN})
             continue
         step = second - before if before is not None and second - before <= LONGEST_STEP_SECONDS else None
         seconds, age = step or _FIRST_STEP_SECONDS, second - started
@@ -121,11 +122,13 @@ def _fold_readings(record: Record, version: Version, stint: Stint, container: st
         if started != track.started or not 0 < second - track.last <= 2 * LONGEST_STEP_SECONDS:
             track.trends = {}
         track.last, track.started = second, started
-        for resource, value in known.items():
-            if resource not in track.trends:
-                track.trends[resource] = Trend(value, value if phases.is_starting(age, state) else None)
-            use = usage.resources.get(resource) or usage.resources.setdefault(resource, Use())
-            trend = track.trends[resource]
+        for resource, value in values:
+            if value == UNKNOWN:
+                continue
+            if (trend := track.trends.get(resource)) is None:
+                trend = track.trends[resource] = Trend(value, value if phases.is_starting(age, state) else None)
+            if (use := usage.resources.get(resource)) is None:
+                use = usage.resources[resource] = Use()
             phases.file_reading(use, trend, resource, value, second=second, seconds=seconds, age=age, state=state)
 
 

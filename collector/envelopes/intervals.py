@@ -18,8 +18,10 @@ def add(intervals: Intervals, start: int, end: int) -> int:
     """Returns how many seconds were new. Past a bound, the two nearest intervals become one."""
     if intervals and intervals[-1][0] <= start <= intervals[-1][1]:
         first, last = intervals[-1]
-        intervals[-1] = first, max(last, end)
-        return max(0, end - last)
+        if end <= last:
+            return 0
+        intervals[-1] = first, end
+        return end - last
     touched = [each for each in intervals if each[0] <= end and start <= each[1]]
     joined = min([start, *(each[0] for each in touched)]), max([end, *(each[1] for each in touched)])
     intervals[:] = sorted([*(each for each in intervals if each not in touched), joined])

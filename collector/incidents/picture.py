@@ -11,20 +11,17 @@ from collector.kube.meta import ObjectMeta
 from collector.kube.records import PodRecord
 from collector.observations import Gap
 from collector.placement.inventory import Inventory
+from collector.signals.recent import RecentSeries
 from collector.signals.sample import Sample
-from collector.signals.series import RecentSeries
-
-# A few windows of a node's past.
-_BACKFILLED_POINTS = 500
 
 
 class Picture:
-    def __init__(self, *, points_per_series: int) -> None:
+    def __init__(self, *, live: bool) -> None:
         self.inventory = Inventory()
         self.pods = self.inventory.pods
         self.nodes: dict[str, NodeHistory] = {}
-        self.series = RecentSeries(points_per_series=points_per_series)
-        self.backfill = RecentSeries(points_per_series=_BACKFILLED_POINTS)
+        self.series = RecentSeries(live=live)
+        self.backfill = RecentSeries()
         self.templates = Templates()
         self.gaps: dict[tuple[datetime, str, str, str], Gap] = {}
         self.top_owners: dict[str, Workload] = {}  # By the UID of a ReplicaSet or Job.
@@ -86,8 +83,8 @@ class Picture:
         self.inventory.forget(before=gone_before)
         for uid in [uid for uid, at in self._owners_gone.items() if at < gone_before]:
             del self._owners_gone[uid], self.top_owners[uid]
-        for name, uids in list(self._namesakes.items()):
-            if remembered := tuple(uid for uid in uids if uid in self.pods or has_dossier(uid)):
+        for name in [name for name, uids in self._namesakes.items() if len(uids) > 1 or uids[0] not in self.pods]:
+            if remembered := tuple(uid for uid in self._namesakes[name] if uid in self.pods or has_dossier(uid)):
                 self._namesakes[name] = remembered
             else:
                 del self._namesakes[name]

@@ -17,6 +17,7 @@ from collector.health import Health
 from collector.kube.decoding import Decoder, Unreadable
 from collector.kube.resources import PODS
 from collector.observations import Change, Cursor, Gap, Listed
+from collector.sources import coalescing
 from collector.sources.api import ApiServer, Refused, Status, Unreachable
 from collector.sources.framing import LineSplitter
 from collector.sources.intake import Intake
@@ -157,7 +158,7 @@ class Watcher:
         async with self._api.open(stream.path, query, accept=stream.accept(watch=True), silence=silence) as response:
             synced = asyncio.get_running_loop().call_later(self._timing.catch_up, self._tell_health)
             try:
-                async for chunk in response.content.iter_any():
+                async for chunk in coalescing.chunks(response):
                     self._read_lines(splitter.feed(chunk))
                     if self._intake.is_full:
                         return

@@ -144,7 +144,7 @@ class Writer:
             cursors=cursors,
             dossiers=await self.unfinished(cluster, or_since=since),
             gaps=await reader.gaps(Filter(since=since, clusters=(cluster,))),
-            samples=[unpack(data, Sample) for data in samples],
+            samples=(unpack(data, Sample) for data in samples),
         )
 
 

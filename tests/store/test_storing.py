@@ -34,7 +34,7 @@ async def stored(store, **filters):
 
 
 def pipeline_on(ledger):
-    return Pipeline(Investigator("test", Redactor(), points_per_series=100), ledger)
+    return Pipeline(Investigator("test", Redactor()), ledger)
 
 
 async def test_what_is_stored_is_what_analysis_gives_and_importing_twice_adds_nothing(store):
@@ -154,6 +154,7 @@ async def test_a_restart_gets_back_its_cursors_open_incidents_series_and_gaps(st
     assert checkpoint.cursors == {"pods": Cursor("7", at(0), at(0))}
     after = pipeline_on(Writer(store))
     after.resume(checkpoint, at(10))
+    await after.restore_samples()
     after.observe(seen(pod(containerStatuses=killed(5)), 10))
     after.observe(Listed(at(10), "pods"))
     await after.flush()
