@@ -31,7 +31,7 @@ async def of_store(store):
     first, last = await reader.extent(Filter(clusters=(LIVE,)))
     key, value = next(iter(next(each.labels for each in rows if each.labels).items()))
     by_label = Filter.parse(first, selector=[f"{key}={value}"])
-    samples = [each.at for each in checkpoint.samples]
+    samples = {each.at: each.node for each in checkpoint.samples}
     sampled = Filter(since=min(samples), until=max(samples), clusters=(LIVE,))
     answers = {
         "rows": rows,
@@ -40,7 +40,7 @@ async def of_store(store):
         "changes": await reader.changes(EVERY_STATE, 0, await reader.feed.head(fresh=True)),
         "gaps": await reader.gaps(Filter()),
         "coverage": await reader.coverage(Filter(clusters=(LIVE,)), (min(samples), last)),
-        "series": await reader.series(checkpoint.samples[0].node, sampled),
+        "series": await reader.series(samples[min(samples)], sampled),
         "envelopes": await reader.envelopes(Filter(), limit=1000),
         "namespaces": {each: sorted(await reader.measured_namespaces(each)) for each in clusters},
         "starts": await reader.pending(Filter(), _EVER),

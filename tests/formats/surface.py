@@ -16,6 +16,7 @@ from collector import cli, clock, instruments
 from collector.alerts.sample import sample
 from collector.cli.commands.demo import RECORDINGS
 from collector.config import Config
+from collector.doctor.findings import Report
 from collector.explaining import Answer
 from collector.gating import Verdict
 from collector.health import Health
@@ -29,7 +30,14 @@ from tests.alerts.conftest import setup_of, sink
 from tests.formats.reading import as_json
 
 # What commands print that no route returns, and the configuration file.
-_TYPES = {"explain": Answer, "gate": Verdict, "fit .workloads[]": Fit, "envelope": Advised, "--config": Config}
+_TYPES = {
+    "explain": Answer,
+    "gate": Verdict,
+    "fit .workloads[]": Fit,
+    "envelope": Advised,
+    "doctor": Report,
+    "--config": Config,
+}
 _POD = {"kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [{"name": "a"}]}}
 
 
