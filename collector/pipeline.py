@@ -33,6 +33,7 @@ T = TypeVar("T")
 _WORKLOADS_PER_BATCH = 25
 # Settling and encoding this many takes some tens of milliseconds, during which no watch is read.
 _DOSSIERS_PER_BATCH = 25
+_WOKEN_AT_ONCE = 50
 # Past this many unsettled dossiers the watches stop, and later resume from their cursors.
 _MAX_BACKLOG = 10_000
 _MAX_UNSTORED_SAMPLES = 20_000
@@ -62,6 +63,8 @@ class Pipeline:
         self._unstored_since: datetime | None = None
         self._nodes = 0
         self._unrestored: Iterable[Sample] = ()
+        self._undocketed: list[str] = []
+        self._dormant: deque[str] = deque()
         self.stirred = asyncio.Event()  # An observation has left something to settle.
         self.current_at: dict[str, datetime] = {}  # For each watch, when it was last known to be current.
         self._sampling: dict[str, Span] = {}
@@ -70,6 +73,9 @@ class Pipeline:
     def resume(self, checkpoint: Checkpoint, now: datetime) -> None:
         for dossier in checkpoint.dossiers:
             self.investigator.recall(dossier)
+        self._undocketed = self.investigator.take_changed()
+        self._dormant = deque(self._undocketed)
+        self._wake_some()
         self._unrestored = checkpoint.samples
         for gap in checkpoint.gaps:
             # A gap that the last run left open is opened anew if it still holds.
@@ -133,11 +139,18 @@ class Pipeline:
     async def _flush(self, known_until: datetime | None) -> None:
         cluster = self.investigator.cluster
         cursors, self._cursors = self._cursors, {}
+        undocketed, self._undocketed = self._undocketed, []
+        await self._relate(undocketed)
         changed = await self._changed()
         await self._supply_needs(changed)
         *earlier, last = list(_batches(changed)) or [[]]
         for keys in earlier:
             await self._commit(Batch(cluster, await self._settle(keys), known_until=known_until))
+            # A failure that comes meanwhile does not wait for the whole of a long flush.
+            if fresh := self.investigator.take_new(_DOSSIERS_PER_BATCH):
+                await self._relate(fresh)
+                await self._supply_needs(fresh)
+                await self._commit(Batch(cluster, await self._settle(fresh), known_until=known_until))
         outcomes = await self._settle(last)
         batch = Batch(
             cluster,
@@ -151,6 +164,7 @@ class Pipeline:
         )
         self._gaps, self._samples, self._spans, self._unstored_since = {}, deque(), {}, None
         await self._commit(batch)
+        self._wake_some()
 
     async def store_usage(self, *, waited_since: datetime | None = None) -> None:
         """All of it; or with a time, one batch of what has waited since then."""
@@ -185,17 +199,25 @@ class Pipeline:
         """The dossiers to settle, recalled and related: first those with news, then those that it affects."""
         investigator, changed = self.investigator, dict[str, None]()
         for _ in range(2):
-            for keys in _batches(investigator.take_changed()):
-                if unrecalled := investigator.unrecalled(keys):
-                    for dossier in await self._ledger.dossiers(investigator.cluster, unrecalled):
-                        investigator.recall(dossier)
-                for key in keys:
-                    with self._contained(key):
-                        investigator.relate(key)
-                changed |= dict.fromkeys(keys)
-                await asyncio.sleep(0)
-        # A sheet of a large cluster takes a while, and no other failure should wait for it.
-        return sorted(changed, key=investigator.is_waiting)
+            await self._relate(keys := investigator.take_changed())
+            changed |= dict.fromkeys(keys)
+        # A sheet of a large cluster takes a while, and no other failure should wait for it; nor a new one for the old.
+        return sorted(changed, key=lambda key: (investigator.is_waiting(key), investigator.has_incidents(key)))
+
+    async def _relate(self, all_keys: list[str]) -> None:
+        investigator = self.investigator
+        for keys in _batches(all_keys):
+            if unrecalled := investigator.unrecalled(keys):
+                for dossier in await self._ledger.dossiers(investigator.cluster, unrecalled):
+                    investigator.recall(dossier)
+            for key in keys:
+                with self._contained(key):
+                    investigator.relate(key)
+            await asyncio.sleep(0)
+
+    def _wake_some(self) -> None:
+        """What an earlier run left of a storm is judged anew bit by bit, so that it holds up no cursor."""
+        self.investigator.reconsider(self._dormant.popleft() for _ in range(min(len(self._dormant), _WOKEN_AT_ONCE)))
 
     async def _settle(self, keys: list[str]) -> list[Outcome]:
         with _span("investigate", {"inquest.dossiers": len(keys)}):

@@ -5,9 +5,10 @@
 the others, and `settle` gives the revisions of one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import islice
 
 from collector.incidents import assembly, episodes, templates
 from collector.incidents.bundle import Bundle
@@ -77,6 +78,20 @@ class Investigator:
     def take_changed(self) -> list[str]:
         changed, self._book.changed = self._book.changed, {}
         return list(changed)
+
+    def take_new(self, limit: int) -> list[str]:
+        """Of the changed dossiers, some that were opened since the others were taken."""
+        book = self._book
+        keys = list(islice((key for key in book.changed if not book.cases[key].recalled), limit))
+        for key in keys:
+            del book.changed[key]
+        return keys
+
+    def reconsider(self, keys: Iterable[str]) -> None:
+        self._book.touch(keys)
+
+    def has_incidents(self, key: str) -> bool:
+        return bool(self._book.cases[key].dossier.published)
 
     def unrecalled(self, keys: list[str]) -> list[str]:
         return [key for key in keys if not self._book.cases[key].recalled]

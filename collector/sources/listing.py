@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
+from collector import clock
 from collector.kube.decoding import Unreadable
 from collector.kube.resources import EVENTS
 from collector.observations import Change
@@ -19,6 +21,11 @@ _MAX_PAGE_BYTES = 512 * 2**20
 class ListMeta(msgspec.Struct):
     version: str = msgspec.field(default="", name="resourceVersion")
     token: str = msgspec.field(default="", name="continue")
+
+
+class Listing(NamedTuple):
+    version: str
+    answered_at: datetime  # The list shows a moment between its request and this.
 
 
 class _Page(msgspec.Struct):
@@ -37,12 +44,13 @@ async def read_list(
     skip: Callable[[Unreadable], None],
     *,
     exactly: str | None = None,
-) -> str:
-    """Returns the list's version."""
+) -> Listing:
     position = {"resourceVersion": exactly, "resourceVersionMatch": "Exact"} if exactly else {}
+    answered_at = None
     while True:
         query = stream.query(limit=_EVENTS_PAGE_SIZE if stream.resource is EVENTS else _PAGE_SIZE, **position)
         async with api.open(stream.path, query, accept=stream.accept(watch=False)) as response:
+            answered_at = answered_at or clock.now()
             body = await read_body(response, _MAX_PAGE_BYTES)
         try:
             page = _PAGE.decode(body)
@@ -54,5 +62,5 @@ async def read_list(
             except Unreadable as error:
                 skip(error)
         if not page.metadata.token:
-            return page.metadata.version
+            return Listing(page.metadata.version, answered_at)
         position = {"continue": page.metadata.token}

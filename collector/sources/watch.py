@@ -21,7 +21,7 @@ from collector.sources import coalescing
 from collector.sources.api import ApiServer, Refused, Status, Unreachable
 from collector.sources.framing import LineSplitter
 from collector.sources.intake import Intake
-from collector.sources.listing import ListMeta, read_list
+from collector.sources.listing import Listing, ListMeta, read_list
 from collector.sources.sentinel import Sentinel, ordinal
 from collector.sources.streams import Stream
 from collector.stopping import race
@@ -88,7 +88,9 @@ class Watcher:
         health.busy(self._component, "listing")
 
     async def run(self) -> None:
-        backoff = Backoff(self._timing.first_retry, self._timing.longest_retry)
+        # A server that has restarted has no history, so each second's wait can lose a pod.
+        longest = self._timing.longest_retry / (4 if self._stream.resource is PODS else 1)
+        backoff = Backoff(self._timing.first_retry, longest)
         while True:
             while self._intake.is_full:
                 self._unbroken = False
@@ -134,14 +136,14 @@ class Watcher:
             )
         else:
             began = clock.now()
-            version = await self._read_pages(began)
+            version, answered_at = await self._read_pages(began)
             self._intake.observe(Listed(began, self._stream.resource.name, self._stream.namespace))
-            self._report_blindness(until=began)
+            self._report_blindness(until=answered_at)
             self._awaited, self._milestone, self._is_behind = 0, None, False
             self._advance(version, began, is_confirmed=True)
         self._listed, self._expired = True, False
 
-    async def _read_pages(self, at: datetime, *, exactly: str | None = None) -> str:
+    async def _read_pages(self, at: datetime, *, exactly: str | None = None) -> Listing:
         return await read_list(
             self._api, self._stream, at, self._intake.observe, self._report_unreadable, exactly=exactly
         )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
+from collector import clock
 from collector.health import Health
 from collector.kube.resources import EVENTS, JOBS, PODS
 from collector.observations import Change, Cursor, Listed
@@ -87,6 +88,18 @@ async def test_an_expired_version_means_a_new_list_and_a_gap(watch, expiry):
     script = await watch(page(5), expiry, page(9, item("a", 9)))
     assert script.calls == [("list", None), ("watch", "5"), ("list", None), ("watch", "9")]
     assert [gap.source for gap in watch.intake.gaps] == ["pods"]
+
+
+async def test_a_gap_lasts_until_the_new_list_is_answered(watch):
+    taken_at = []
+
+    async def slow(request):
+        await asyncio.sleep(0.1)
+        taken_at.append(clock.now())
+        return page(9)(request)
+
+    await watch(page(5), status(410), slow)
+    assert watch.intake.gaps[0].end >= taken_at[0]
 
 
 async def test_a_version_that_expires_under_an_unbroken_watch_is_no_gap(watch):

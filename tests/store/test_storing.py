@@ -194,7 +194,31 @@ async def test_a_cursor_is_never_stored_ahead_of_the_incidents_before_it():
         False,
         "120",
     )
-    assert sum(len(batch.outcomes) for batch in spy.batches) == 120
+    keys = [each.dossier.key for batch in spy.batches for each in batch.outcomes]
+    assert {f"uid-p{version}" for version in range(1, 121)} < set(keys)
+    # What came during the first commit did not wait for the rest.
+    assert keys.index("uid-p121") < keys.index("uid-p120")
+
+
+async def test_what_an_earlier_run_left_holds_up_neither_a_new_failure_nor_the_cursor_and_is_judged_in_the_end(store):
+    before = pipeline_on(Writer(store))
+    for number in range(120):
+        before.observe(seen(pod(f"p{number}", containerStatuses=killed())))
+    await before.flush()
+    spy = Spy()
+    after = pipeline_on(spy)
+    after.resume(await Writer(store).checkpoint("test", since=at(0)), at(7200))
+    after.observe(seen(pod("new", containerStatuses=killed(7200)), 7200))
+    after.advance("pods", Cursor("9", at(7200), at(0)))
+    await after.flush()
+
+    def told():
+        return [bundle for batch in spy.batches for each in batch.outcomes for bundle in each.revisions]
+
+    assert (told()[0].pod.name, len(told()) < 121, bool(spy.batches[-1].cursors)) == ("new", True, True)
+    for _ in range(2):
+        await after.flush()
+    assert (sum(bool(each.resolved_at) for each in told()), after.investigator.backlog) == (120, 0)
 
 
 async def test_healthy_pods_cause_no_write_but_the_cursor():

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from collector import clock, wording
 from collector.doctor import clocks
@@ -11,7 +12,7 @@ from collector.doctor.subject import Subject
 from collector.kube.configz import Configz
 from collector.kube.decoding import Decoder, Unreadable
 from collector.kube.node import Node
-from collector.kube.summary import Summary
+from collector.kube.summary import Summary, second_of
 from collector.sources.kubelet import Kubelets, NoSample, Route
 
 
@@ -69,8 +70,8 @@ async def _visit(kubelets: Kubelets, node: Node) -> _Visit:
     except Unreadable:
         return _Visit(visit.node, NoSample("its reply is not a summary", "check what listens on that port"))
     # The one part of a summary that is not from a cache, and so bears the present time.
-    if stats.rlimit and stats.rlimit.time and stats.rlimit.time.tzinfo:
-        visit.clock = clocks.Reading(asked, stats.rlimit.time, clock.now())
+    if stats.rlimit and (second := second_of(stats.rlimit.time)):
+        visit.clock = clocks.Reading(asked, datetime.fromtimestamp(second, UTC), clock.now())
     try:
         Decoder(Configz).decode(await kubelets.get(visit.node, endpoint, "/configz"))
     except (NoSample, Unreadable) as error:
