@@ -36,7 +36,11 @@ def test_it_keeps_off_spot_nodes_and_helm_test_runs_doctor_beside_it(k, release,
         assert (collector["spec"]["nodeName"], collector["status"]["qosClass"]) == ("steady", "Guaranteed")
         assert collector["spec"]["priority"] == 1_000_000_000
         arguments, env = process_of(k, collector, tmp_path)
-        serve(*arguments, env=env).ready()
+        release.kubectl("create", "serviceaccount", "reader")
+        account = f"--serviceaccount={release.namespace}:reader"
+        release.kubectl("create", "clusterrolebinding", release.namespace, "--clusterrole=view", account)
+        running = serve(*arguments, env=env, token=release.kubectl("create", "token", "reader").strip()).ready()
+        assert running.get("/metrics")[0] == 200
 
         with subprocess.Popen([program("helm"), "test", "inquest", *release.where, "--timeout", "90s"]) as helm:
             doctor = release.pod("doctor", is_bound)
@@ -68,6 +72,7 @@ def test_in_namespace_only_mode_an_admin_of_those_namespaces_can_install_it(k, r
     for namespace in ("unwatched", *watched):
         k.create(pod(f"{namespace}/large", container(requests={"cpu": "999"})))
     wait(lambda: sorted(each["namespace"] for each in running.incidents()) == watched, 30, "both incidents")
+    assert inquest("list", env=env).stdout.count("/large") == 2
     found = json.loads(inquest("doctor", "-o", "json", env=env).stdout)["findings"]
     assert "may not list and watch nodes, so node conditions and signals are missing" in [
         each["detail"] for each in found if each["status"] == "warning"
