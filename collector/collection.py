@@ -1,7 +1,9 @@
 """The daemon's rhythm: when the pipeline is flushed, and when memory is tidied."""
 
 import asyncio
+import logging
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 from collector import clock
@@ -9,15 +11,19 @@ from collector.health import Health
 from collector.observations import Tick
 from collector.pipeline import Pipeline
 
+log = logging.getLogger(__name__)
+
 COMPONENT = "investigator"
 # Evidence that arrives together is judged together, and stored in one transaction.
 _BATCHING = 0.1
 # After a quiet spell a failure waits only this long, since its alert waits with it.
-_POLL = 0.02
+_SETTLING = 0.01
 # What a crash makes the watches replay. A healthy cluster causes no other write.
 _CURSOR_INTERVAL = 2
 _TIDY_INTERVAL = 60
 _USAGE_BATCHING = timedelta(seconds=10)
+# A large cluster has more readings waiting than a grace period has time for.
+_LAST_USAGE_SECONDS = 10
 # A verdict drawn before the events and nodes are listed would only have to be revised.
 _FIRST_LISTS_PATIENCE = 15
 
@@ -29,17 +35,18 @@ class Collection:
 
     async def run(self) -> None:
         """Returns after `finish`, once all that was observed is stored."""
-        await self._wait_for_first_lists()
+        await asyncio.gather(self._pipeline.restore_samples(), self._wait_for_first_lists())
         await self._flush()
         self._health.well(COMPONENT)
         flushed = measured = tidied = time.monotonic()
         while not self._finishing:
-            await asyncio.sleep(_POLL)
-            if time.monotonic() - flushed > (_BATCHING if self._pipeline.investigator.backlog else _CURSOR_INTERVAL):
+            await self._rest(flushed)
+            if time.monotonic() - flushed >= (_BATCHING if self._pipeline.investigator.backlog else _CURSOR_INTERVAL):
                 flushed = time.monotonic()
                 await self._flush()
             # When no failure waits, unless they never stop.
-            if time.monotonic() - measured > _CURSOR_INTERVAL * (5 if self._pipeline.investigator.backlog else 1):
+            patience = _CURSOR_INTERVAL * (5 if self._pipeline.investigator.backlog else 1)
+            if self._pipeline.is_behind_with_usage or time.monotonic() - measured > patience:
                 await self._pipeline.store_usage(waited_since=clock.now() - _USAGE_BATCHING)
                 measured = time.monotonic()
             if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:
@@ -48,10 +55,24 @@ class Collection:
                 tidied = flushed
         await self._flush()
         self._pipeline.measurer.gpus.settle(None)
-        await self._pipeline.store_usage()
+        try:
+            await asyncio.wait_for(self._pipeline.store_usage(), _LAST_USAGE_SECONDS)
+        except TimeoutError:
+            log.warning("no time is left to store %d readings of usage", self._pipeline.depths["readings"])
 
     def finish(self) -> None:
         self._finishing = True
+        self._pipeline.stirred.set()
+
+    async def _rest(self, flushed: float) -> None:
+        pipeline = self._pipeline
+        if not (pipeline.investigator.backlog or pipeline.is_behind_with_usage):
+            pipeline.stirred.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(flushed + _CURSOR_INTERVAL - time.monotonic()):
+                    await pipeline.stirred.wait()
+        is_batching = pipeline.investigator.backlog and not pipeline.is_behind_with_usage
+        await asyncio.sleep(max(_SETTLING, flushed + _BATCHING - time.monotonic() if is_batching else 0))
 
     async def _wait_for_first_lists(self) -> None:
         for _ in range(int(_FIRST_LISTS_PATIENCE / _BATCHING)):

@@ -11,7 +11,6 @@ from collector.backfill import Backfill
 from collector.collection import COMPONENT, Collection
 from collector.health import Health
 from collector.incidents.bundle import Bundle
-from collector.incidents.finding import BEFORE
 from collector.incidents.investigator import LINGER, Investigator
 from collector.leadership import Leadership
 from collector.pipeline import Pipeline
@@ -33,8 +32,6 @@ log = logging.getLogger(__name__)
 
 # Well inside a pod's default grace period of 30 s.
 _LAST_FLUSH_SECONDS = 15
-# The curve before a failure, and some minutes for the failure to be reported. The kubelet's figures repeat below 10 s.
-_POINTS_PER_SERIES = int(BEFORE.total_seconds() / 10) + 15
 
 
 async def run(
@@ -105,7 +102,7 @@ class _Collector:
         cursors = checkpoint.cursors
         alerting = Alerting(store, cluster, self.reloader.setup, cursors, health, self.leadership.confirmed)
         pipeline = self.gauges.pipeline = Pipeline(
-            Investigator(cluster, live.access.config.redactor(), points_per_series=_POINTS_PER_SERIES),
+            Investigator(cluster, live.access.config.redactor(), live=True),
             PatientWriter(Writer(store, alerting), health),
             [_announce, *([backfill.consider] if backfill else [])],
         )

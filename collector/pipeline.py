@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any, Protocol, TypeVar
@@ -15,6 +15,7 @@ from opentelemetry import trace
 from collector import instruments
 from collector.coverage import SAMPLING_SLACK, Span
 from collector.envelopes.advice import needs_of
+from collector.envelopes.holding import MAX_HELD
 from collector.envelopes.meter import workload_of
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.nodes import NodeHistory
@@ -29,12 +30,14 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_WORKLOADS_PER_BATCH = 50
+_WORKLOADS_PER_BATCH = 25
 # Settling and encoding this many takes some tens of milliseconds, during which no watch is read.
 _DOSSIERS_PER_BATCH = 25
+_WOKEN_AT_ONCE = 50
 # Past this many unsettled dossiers the watches stop, and later resume from their cursors.
 _MAX_BACKLOG = 10_000
 _MAX_UNSTORED_SAMPLES = 20_000
+_SAMPLES_PER_TURN = 200
 
 
 class Supplier(Protocol):
@@ -59,6 +62,10 @@ class Pipeline:
         self._samples: deque[Sample] = deque()
         self._unstored_since: datetime | None = None
         self._nodes = 0
+        self._unrestored: Iterable[Sample] = ()
+        self._undocketed: list[str] = []
+        self._dormant: deque[str] = deque()
+        self.stirred = asyncio.Event()  # An observation has left something to settle.
         self.current_at: dict[str, datetime] = {}  # For each watch, when it was last known to be current.
         self._sampling: dict[str, Span] = {}
         self._spans: dict[tuple[str | None, datetime], Span] = {}
@@ -66,13 +73,23 @@ class Pipeline:
     def resume(self, checkpoint: Checkpoint, now: datetime) -> None:
         for dossier in checkpoint.dossiers:
             self.investigator.recall(dossier)
-        for sample in checkpoint.samples:
-            self.investigator.observe(Sampled(sample.at, sample))
+        self._undocketed = self.investigator.take_changed()
+        self._dormant = deque(self._undocketed)
+        self._wake_some()
+        self._unrestored = checkpoint.samples
         for gap in checkpoint.gaps:
             # A gap that the last run left open is opened anew if it still holds.
             ended = gap if gap.end else msgspec.structs.replace(gap, end=now)
             self.investigator.observe(ended)
             self._note(ended)
+
+    async def restore_samples(self) -> None:
+        """Of the checkpoint. A large cluster's take some seconds, in which the watches can list."""
+        samples, self._unrestored = self._unrestored, ()
+        for count, sample in enumerate(samples):
+            self.investigator.observe(Sampled(sample.at, sample))
+            if count % _SAMPLES_PER_TURN == 0:
+                await asyncio.sleep(0)
 
     def observe(self, observation: Observation) -> None:
         if isinstance(observation, Gap) and observation.identity not in self.investigator.picture.gaps:
@@ -84,6 +101,8 @@ class Pipeline:
         except Exception:  # One odd object must not end the recording of all the others.
             self._report_fault(observation.at, "an observation")
             return
+        if self.investigator.backlog:
+            self.stirred.set()
         if isinstance(observation, Sampled):
             self._keep(observation)
         elif isinstance(observation, Gap):
@@ -99,12 +118,17 @@ class Pipeline:
         return {
             "dossiers": self.investigator.backlog,
             "samples": len(self._samples),
-            "readings": self.measurer.meter.held,
+            "readings": self.measurer.meter.holding.size,
         }
 
     @property
     def is_full(self) -> bool:
         return self.investigator.backlog > _MAX_BACKLOG
+
+    @property
+    def is_behind_with_usage(self) -> bool:
+        """The longer readings wait, the less each costs to store, but past a bound they are dropped."""
+        return self.measurer.meter.holding.size > MAX_HELD / 2
 
     async def flush(self, *, known_until: datetime | None = None) -> None:
         """Stores all that was observed before the call. The cursors go last, with the last of the incidents."""
@@ -115,11 +139,18 @@ class Pipeline:
     async def _flush(self, known_until: datetime | None) -> None:
         cluster = self.investigator.cluster
         cursors, self._cursors = self._cursors, {}
+        undocketed, self._undocketed = self._undocketed, []
+        await self._relate(undocketed)
         changed = await self._changed()
         await self._supply_needs(changed)
         *earlier, last = list(_batches(changed)) or [[]]
         for keys in earlier:
             await self._commit(Batch(cluster, await self._settle(keys), known_until=known_until))
+            # A failure that comes meanwhile does not wait for the whole of a long flush.
+            if fresh := self.investigator.take_new(_DOSSIERS_PER_BATCH):
+                await self._relate(fresh)
+                await self._supply_needs(fresh)
+                await self._commit(Batch(cluster, await self._settle(fresh), known_until=known_until))
         outcomes = await self._settle(last)
         batch = Batch(
             cluster,
@@ -133,11 +164,14 @@ class Pipeline:
         )
         self._gaps, self._samples, self._spans, self._unstored_since = {}, deque(), {}, None
         await self._commit(batch)
+        self._wake_some()
 
     async def store_usage(self, *, waited_since: datetime | None = None) -> None:
         """All of it; or with a time, one batch of what has waited since then."""
         measurer, cluster = self.measurer, self.investigator.cluster
-        while measured := measurer.take(measurer.meter.take(measurer.meter.due(waited_since, _WORKLOADS_PER_BATCH))):
+        while measured := measurer.take(
+            measurer.meter.holding.take(measurer.meter.holding.due(waited_since, _WORKLOADS_PER_BATCH))
+        ):
             await self._commit(Batch(cluster, measured=measured))
             if waited_since:
                 return
@@ -150,7 +184,7 @@ class Pipeline:
         picture, cluster = self.investigator.picture, self.investigator.cluster
         lacking = [(workload_of(each.pod, picture), each) for each in self.investigator.lacking_needs(keys) if each.pod]
         for workloads in _batches(sorted({key for key, _ in lacking})):
-            if unstored := self.measurer.meter.take(workloads):
+            if unstored := self.measurer.meter.holding.take(workloads):
                 await self._commit(Batch(cluster, measured=Measurements(unstored)))
             needs = {each.key: needs_of(each) for each in await self._ledger.envelopes(cluster, workloads)}
             for key, dossier in lacking if needs else ():
@@ -165,17 +199,25 @@ class Pipeline:
         """The dossiers to settle, recalled and related: first those with news, then those that it affects."""
         investigator, changed = self.investigator, dict[str, None]()
         for _ in range(2):
-            for keys in _batches(investigator.take_changed()):
-                if unrecalled := investigator.unrecalled(keys):
-                    for dossier in await self._ledger.dossiers(investigator.cluster, unrecalled):
-                        investigator.recall(dossier)
-                for key in keys:
-                    with self._contained(key):
-                        investigator.relate(key)
-                changed |= dict.fromkeys(keys)
-                await asyncio.sleep(0)
-        # A sheet of a large cluster takes a while, and no other failure should wait for it.
-        return sorted(changed, key=investigator.is_waiting)
+            await self._relate(keys := investigator.take_changed())
+            changed |= dict.fromkeys(keys)
+        # A sheet of a large cluster takes a while, and no other failure should wait for it; nor a new one for the old.
+        return sorted(changed, key=lambda key: (investigator.is_waiting(key), investigator.has_incidents(key)))
+
+    async def _relate(self, all_keys: list[str]) -> None:
+        investigator = self.investigator
+        for keys in _batches(all_keys):
+            if unrecalled := investigator.unrecalled(keys):
+                for dossier in await self._ledger.dossiers(investigator.cluster, unrecalled):
+                    investigator.recall(dossier)
+            for key in keys:
+                with self._contained(key):
+                    investigator.relate(key)
+            await asyncio.sleep(0)
+
+    def _wake_some(self) -> None:
+        """What an earlier run left of a storm is judged anew bit by bit, so that it holds up no cursor."""
+        self.investigator.reconsider(self._dormant.popleft() for _ in range(min(len(self._dormant), _WOKEN_AT_ONCE)))
 
     async def _settle(self, keys: list[str]) -> list[Outcome]:
         with _span("investigate", {"inquest.dossiers": len(keys)}):
@@ -209,11 +251,10 @@ class Pipeline:
     def _keep(self, sampled: Sampled) -> None:
         sample = sampled.sample
         history = self.investigator.picture.nodes.get(sample.node, NodeHistory())
-        at_risk = (
-            sampled.at_risk
-            or history.is_under_pressure(sample.at)
-            or Headroom.of(sample, history.thresholds_at(sample.at)).is_close
-        )
+        at_risk = sampled.at_risk
+        if at_risk is None:
+            at_risk = Headroom.of(sample, history.thresholds_at(sample.at)).is_close
+        at_risk = at_risk or history.is_under_pressure(sample.at)
         self._samples.append(sample if at_risk else msgspec.structs.replace(sample, pods={}))
         if len(self._samples) > _MAX_UNSTORED_SAMPLES:
             dropped = self._samples.popleft()

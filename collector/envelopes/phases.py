@@ -27,7 +27,7 @@ def file_reading(
             trend.baseline, trend.startup_peak = value, max(value, trend.startup_peak)
             return
         trend.baseline, trend.startup_peak = min(value, trend.baseline), None
-    if value > max(trend.baseline * _BURST, trend.baseline + _NOTABLE[resource]):
+    if value > trend.baseline * _BURST and value > trend.baseline + _NOTABLE[resource]:
         if trend.burst_since is None:
             trend.burst_since = second
             use.burst_count += 1

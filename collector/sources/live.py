@@ -55,7 +55,7 @@ class LiveCluster:
         async with aclosing(self._kubelets()) as kubelets, asyncio.TaskGroup() as tasks:
             followers = self._followers
             if access.kubelet != "off":
-                followers.append(Sampler(kubelets, intake, config.sampling))
+                followers.append(Sampler(kubelets, intake, config.sampling, lambda: health.is_busy("watch")))
             if access.logs and config.logs.lines:
                 followers.append(LogFetcher(self._api, intake, config.logs))
             for follower in followers:

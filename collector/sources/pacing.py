@@ -4,11 +4,13 @@ import asyncio
 import heapq
 import itertools
 import time
+from collections.abc import Callable
 
 
 class Pacer:
-    def __init__(self, per_second: float) -> None:
-        self._spacing = 1 / per_second
+    def __init__(self, per_second: float, gives_way: Callable[[], bool] = bool) -> None:
+        """While it `gives_way` to other work, the rate is a tenth."""
+        self._spacing, self._gives_way = 1 / per_second, gives_way
         self._free_at = 0.0
         self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
@@ -29,6 +31,6 @@ class Pacer:
             if not waiter.cancelled():
                 waiter.set_result(None)
                 # A timer that fired late is made up for, but idle time is not saved up.
-                self._free_at = max(self._free_at, now - 0.05) + self._spacing
+                self._free_at = max(self._free_at, now - 0.05) + self._spacing * (10 if self._gives_way() else 1)
         if self._waiting:
             self._timer = asyncio.get_running_loop().call_later(self._free_at - now, self._admit)

@@ -1,6 +1,6 @@
 """What goes into the store and what is asked of it. Nothing here needs a database driver."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Protocol
@@ -56,7 +56,7 @@ class Checkpoint:
     cursors: dict[str, Cursor]
     dossiers: list[Dossier]  # The unfinished, and the recent ones that new failures may be related to.
     gaps: list[Gap]
-    samples: list[Sample]
+    samples: Iterable[Sample]  # Read once, and unpacked as they are read.
 
 
 class Ledger(Protocol):
