@@ -72,7 +72,7 @@ def test_in_namespace_only_mode_an_admin_of_those_namespaces_can_install_it(k, r
     for namespace in ("unwatched", *watched):
         k.create(pod(f"{namespace}/large", container(requests={"cpu": "999"})))
     wait(lambda: sorted(each["namespace"] for each in running.incidents()) == watched, 30, "both incidents")
-    assert inquest("list", env=env).stdout.count("/large") == 2
+    assert inquest("list", env=env).stdout.count("unschedulable") == 2
     found = json.loads(inquest("doctor", "-o", "json", env=env).stdout)["findings"]
     assert "may not list and watch nodes, so node conditions and signals are missing" in [
         each["detail"] for each in found if each["status"] == "warning"
