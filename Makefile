@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo run test test-node test-deploy manifests lint format chaos benchmark
+.PHONY: demo run test test-node test-deploy manifests lint format chaos benchmark freeze fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/inquest demo $(ARGS)
@@ -39,7 +39,6 @@ chaos: $(VENV)/installed-dev
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-.PHONY: freeze fuzz
 freeze: $(VENV)/installed-dev
 	$(BIN)/python -m tests.formats.freeze $(ARGS)
 

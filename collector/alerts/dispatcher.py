@@ -40,7 +40,7 @@ class Lane:
         sink: Sink,
         outbox: Outbox,
         give_up_after: timedelta,
-        may_send: Callable[[], Awaitable[None]] | None = None,
+        may_send: Callable[[], Awaitable[None]],
     ) -> None:
         self.sink, self._outbox, self._give_up_after, self._may_send = sink, outbox, give_up_after, may_send
         self._roused = asyncio.Event()
@@ -76,8 +76,7 @@ class Lane:
 
         async def work() -> None:
             for batch in batches:
-                if self._may_send:
-                    await self._may_send()
+                await self._may_send()
                 self._note(done, batch, await self._send(courier, batch))
                 if done.is_halted:
                     return

@@ -31,12 +31,12 @@ def flags(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     @wraps(command)
     def with_retention(retention: str, retention_size: str | None, **given: Any) -> Any:
-        return command(retention=_policy(retention, retention_size), **given)
+        return command(retention=policy_of(retention, retention_size), **given)
 
     return with_retention
 
 
-def _policy(age: str, size: str | None) -> Policy:
+def policy_of(age: str, size: str | None) -> Policy:
     length = None if age == "off" else options.length("--retention", age)
     if length is not None and length < SHORTEST:
         raise InquestError(f"--retention is {age}; give at least {wording.duration(SHORTEST)}, or off to keep all")

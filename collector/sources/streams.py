@@ -86,7 +86,7 @@ async def preflight(api: ApiServer, streams: Sequence[Stream]) -> None:
                 raise InquestError(f"{server} does not answer as a Kubernetes API server ({error}); check --context")
     if forbidden:
         narrower = "" if any(stream.namespace for stream in streams) else ", or watch less with --namespace"
-        raise InquestError(f"forbidden to {', '.join(forbidden)}; grant that by RBAC as in docs/running.md{narrower}")
+        raise InquestError(f"forbidden to {', '.join(forbidden)}; grant that by RBAC as in docs/security.md{narrower}")
 
 
 async def answers(api: ApiServer, stream: Stream) -> bool:

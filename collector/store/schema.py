@@ -28,7 +28,7 @@ async def open_for_writing(location: str) -> AsyncIterator[Database]:
 async def open_for_reading(location: str, *, earlier_sqlite_too: bool = False) -> AsyncIterator[Database]:
     async with aclosing(Database(location)) as database:
         exists = database.path is None or database.path.exists()
-        revision = await _revision(database) if exists else None
+        revision = await revision_of(database) if exists else None
         if revision is None:
             raise StoreError(
                 f"there is no Inquest database at {database.name}; "
@@ -42,7 +42,7 @@ async def open_for_reading(location: str, *, earlier_sqlite_too: bool = False) -
 async def upgrade(database: Database) -> str | None:
     """Returns the revision that it had."""
     database.create_file()
-    before = await _revision(database)
+    before = await revision_of(database)
     await database.prepare_for_writing()
     async with database.transaction(writing=True) as connection:
         if before != REVISIONS[-1]:
@@ -53,7 +53,7 @@ async def upgrade(database: Database) -> str | None:
     return before
 
 
-async def _revision(database: Database) -> str | None:
+async def revision_of(database: Database) -> str | None:
     async with database.transaction() as connection:
         if not await connection.run_sync(lambda sync: inspect(sync).has_table("alembic_version")):
             return None

@@ -60,8 +60,8 @@ async def eventually(holds, seconds=30):
 
 
 @asynccontextmanager
-async def alerting(store, *sinks, **settings):
-    running = Alerting(store, "test", setup_of(*sinks, **settings), WATCHING, Health())
+async def alerting(store, *sinks, may_send=lambda: asyncio.sleep(0), **settings):
+    running = Alerting(store, "test", setup_of(*sinks, **settings), WATCHING, Health(), may_send)
     task = asyncio.create_task(running.run())
     try:
         yield lambda *bundles: Writer(store, running).commit(batch_of(*bundles))
@@ -323,3 +323,21 @@ async def test_pagerduty_resolves_the_key_that_it_triggered():
     trigger, resolve = receiver.taken
     assert (trigger["event_action"], resolve["event_action"]) == ("trigger", "resolve")
     assert (trigger["dedup_key"], trigger["routing_key"]) == (resolve["dedup_key"], KEY)
+
+
+async def test_nothing_is_sent_while_it_is_in_doubt_who_leads(store):
+    asked, confirmed = asyncio.Event(), asyncio.Event()
+
+    async def may_send():
+        asked.set()
+        await confirmed.wait()
+
+    with receiving() as receiver:
+        async with alerting(store, sink("webhook", receiver.url), may_send=may_send) as commit:
+            await commit(incident("web", lasted=None))
+            await asyncio.wait_for(asked.wait(), 30)
+            await asyncio.sleep(0.1)
+            assert receiver.requests == []
+            confirmed.set()
+            await backlog(store, lambda found: not found)
+    assert len(receiver.taken) == 1

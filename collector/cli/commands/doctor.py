@@ -63,7 +63,7 @@ def flags_of(given: dict[str, Any]) -> Flags:
         access=_some(Access, given),
         cluster=given["cluster"],
         database=given["database"],
-        retention=retention_flags.flags(lambda retention, **_: retention)(**given),
+        retention=retention_flags.policy_of(given["retention"], given["retention_size"]),
         serving=_some(Settings, given),
         prometheus=None if second.prometheus is None else Server(second.prometheus, *files),
         load_config=lambda: config.load(sinks.config_file),

@@ -14,7 +14,7 @@ from collector.doctor.subject import Subject
 from collector.store import space, tables
 from collector.store.database import Database
 from collector.store.leases import read_leaders
-from collector.store.schema import REVISIONS, _revision
+from collector.store.schema import REVISIONS, revision_of
 
 _OWN_IT = "give this user the folder and its files (in a pod, by fsGroup), or give another --database"
 _MOUNTS = Path("/proc/self/mounts")
@@ -73,7 +73,7 @@ async def _sqlite(database: Database, path: Path) -> Findings:
     if closed := _closed(folder, path):
         yield fault(f"cannot write {closed}", _OWN_IT)
         return
-    revision = await _revision(database) if exists else None
+    revision = await revision_of(database) if exists else None
     yield _schema(database, revision)
     if revision:
         async with database.transaction(writing=True) as connection:
@@ -86,7 +86,7 @@ async def _postgresql(database: Database) -> Findings:
         asked = clock.now()
         told = (await connection.execute(select(func.clock_timestamp()))).scalar_one()
         yield clocks.judge("PostgreSQL", clocks.Reading(asked, told, clock.now()))
-    revision = await _revision(database)
+    revision = await revision_of(database)
     yield _schema(database, revision)
     async with database.transaction() as connection:
         if await connection.scalar(text("SHOW transaction_read_only")) == "on":
