@@ -85,6 +85,7 @@ class Watcher:
         self._milestone: tuple[int, datetime] | None = None  # The server's version at a time, until it is reached.
         self._awaited = 0  # The version of an object that the watch owes.
         self._is_behind = False
+        self._proven = cursor  # As it was when the server last gave a new version.
         health.busy(self._component, "listing")
 
     async def run(self) -> None:
@@ -141,6 +142,7 @@ class Watcher:
             self._report_blindness(until=answered_at)
             self._awaited, self._milestone, self._is_behind = 0, None, False
             self._advance(version, began, is_confirmed=True)
+            self._proven = self._cursor
         self._listed, self._expired = True, False
 
     async def _read_pages(self, at: datetime, *, exactly: str | None = None) -> Listing:
@@ -209,7 +211,14 @@ class Watcher:
                 if self._is_stalled:  # A new watch has not helped.
                     self._listed, self._expired = False, True
                 self._awaited = newest
+                self._doubt_the_silence()
                 raise _Stalled
+
+    def _doubt_the_silence(self) -> None:
+        """Watches that ended on time were taken for current, but may have been stalled already."""
+        if self._cursor and self._proven:
+            self._cursor = msgspec.structs.replace(self._cursor, confirmed_at=self._proven.current_at)
+            self._intake.advance(self._stream.name, self._cursor)
 
     @property
     def _is_silent(self) -> bool:
@@ -281,6 +290,8 @@ class Watcher:
         self._cursor = Cursor(
             version, max(at, before.at) if is_confirmed else at, before.since, confirmed_at if self._sentinel else None
         )
+        if version != before.version:
+            self._proven = self._cursor
         self._intake.advance(self._stream.name, self._cursor)
 
     def _report_blindness(self, *, until: datetime) -> None:

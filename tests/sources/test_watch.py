@@ -41,13 +41,15 @@ class Watching:
         self._folder = folder
         self.intake, self.health = Collected(), Health()
         self.version_now = 0
+        self.scripts_silence_checks = True
 
     async def __call__(self, *replies, cursor=None, user=None, what=ALL_PODS, meanwhile=None, timing=QUICK):
         script = Script(*replies)
 
         async def handle(request):
             is_lag_check = request.query.get("fieldSelector") == NO_OBJECT
-            return page(self.version_now)(request) if is_lag_check else await script.handle(request)
+            is_aside = is_lag_check or (request.query.get("limit") == "100" and not self.scripts_silence_checks)
+            return page(self.version_now)(request) if is_aside else await script.handle(request)
 
         async with serving(handle) as port:
             path = write_kubeconfig(self._folder / "config", f"http://127.0.0.1:{port}", user or {"token": "t"})
@@ -167,6 +169,25 @@ async def test_if_a_new_watch_stalls_too_it_lists_again_and_reports_the_gap(watc
     assert [gap.start for gap in watch.intake.gaps] == [watch.intake.cursors["pods"].since]
 
 
+async def test_a_stalled_watch_that_had_ended_on_time_does_not_shorten_the_gap(watch):
+    """A pod that came and went leaves no object for a check to find, so the stall may be older than its proof."""
+    watches = []
+
+    def reply(request):
+        if "watch" in request.query:
+            watches.append(request)
+            return stream(then="time out" if len(watches) == 1 else "hang")(request)
+        return page(9, *[item("a", 7)] * (len(watches) > 1))(request)
+
+    async def until_it_is_reported(script):
+        await until(lambda: watch.intake.gaps)
+        script.done.set()
+
+    timing = replace(CHECKED, watch=(1, 1), grace=0.3)
+    await watch(page(5), *[reply] * 100, timing=timing, meanwhile=until_it_is_reported)
+    assert [gap.start for gap in watch.intake.gaps] == [watch.intake.cursors["pods"].since]
+
+
 async def test_a_quiet_watch_is_left_alone_while_the_checks_go_through_the_pages(watch):
     pages = (page(9, item("a", 4), token="x"), status(429), page(9, item("b", 5)))
     script = await watch(page(5), stream(then="hang"), *pages, timing=CHECKED)
@@ -182,6 +203,7 @@ def trickle(versions):
 async def test_a_gap_begins_where_the_watch_was_last_known_to_be_current(watch, caplog, server_is_at, is_confirmed):
     """Lines that keep coming prove nothing: they may be the backlog of a process or a proxy that stood still."""
     watch.version_now, timing = server_is_at, replace(CHECKED, check=0.5, behind=0.1)
+    watch.scripts_silence_checks = False  # On a busy machine there is one before the first line.
     await watch(page(5), trickle(range(6, 150)), status(410), page(9999), timing=timing)
     (gap,) = watch.intake.gaps
     assert (gap.start > watch.intake.cursors["pods"].since) == is_confirmed
