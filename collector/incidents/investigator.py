@@ -43,11 +43,12 @@ class Outcome:
     revisions: list[Bundle]
     unfinished: bool  # An incident is unresolved, or a replacement is not yet ready.
     sheets: Sheets  # The rows that the revisions refer to, where they are new.
+    has_given_up: bool = False  # On a replacement. That revises nothing, but an unfinished dossier never expires.
 
     @property
     def worth_storing(self) -> bool:
         # Without its namesakes, an event that outlives its pod would be taken for a second failure.
-        return bool(self.revisions or self.sheets or self.dossier.namesakes)
+        return bool(self.revisions or self.sheets or self.dossier.namesakes or self.has_given_up)
 
 
 class Investigator:
@@ -144,6 +145,7 @@ class Investigator:
     def settle(self, key: str) -> Outcome:
         case = self._book.cases[key]
         dossier = self._gather_own(case)
+        had_awaited = self._awaited_until(dossier) is not None
         dossier.as_of = latest((dossier.as_of, self.now))
         gather_links(dossier, self.picture, self._docket, self.redactor)
         gather_node(dossier, self.picture)
@@ -154,7 +156,8 @@ class Investigator:
         gaps = self.picture.gaps_of(dossier.about.namespace, dossier.node)
         dossier.note_gaps(gap for gap in gaps if gap.identity in known or any(touches(gap, each) for each in findings))
         self._schedule(case, findings)
-        return Outcome(dossier, list(assembly.revise(self.cluster, dossier, findings)), case.unfinished, sheets)
+        revisions = list(assembly.revise(self.cluster, dossier, findings))
+        return Outcome(dossier, revisions, case.unfinished, sheets, had_awaited and not case.unfinished)
 
     def forget(self) -> None:
         """Bounds memory in a long run. Call it only when all that was settled is stored and the watches are current."""
@@ -201,13 +204,17 @@ class Investigator:
             return sorted(self._book.followers["node", entry.node])
         return sorted(self._book.followers["node", entry.node] - {each.key for each in others if each.at < entry.at})
 
+    def _awaited_until(self, dossier: Dossier) -> datetime | None:
+        """While a removed pod's replacement may yet become ready."""
+        entry, replacement = self._docket.removal(dossier.key), dossier.links.replacement
+        deadline = entry.at + _LONGEST_RECOVERY if entry and replacement and not replacement.ready_at else None
+        return deadline if deadline and not dossier.has_reached(deadline) else None
+
     def _schedule(self, case: Case, findings: list[Finding]) -> None:
         """Notes what can still change the case, and for how long."""
         dossier, entry = case.dossier, self._docket.removal(case.dossier.key)
         unresolved = [finding for finding in findings if finding.resolved_at is None]
-        replacement = dossier.links.replacement
-        deadline = entry.at + _LONGEST_RECOVERY if entry and replacement and not replacement.ready_at else None
-        awaited_until = deadline if deadline and not dossier.has_reached(deadline) else None
+        awaited_until = self._awaited_until(dossier)
         case.settled_at, case.unfinished = self.now, bool(unresolved or awaited_until)
         case.review_at = earliest((awaited_until, *(finding.expires_at for finding in unresolved)))
         case.samples_wanted_until = samples_wanted_until(dossier)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from collector import clock, wording
 from collector.store import envelopes, expiry, space, tables
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # As long as the API server keeps an event. What is younger would be found again, and reported anew.
 SHORTEST = timedelta(hours=1)
 SAMPLE_RETENTION = timedelta(hours=24)
+_NAMESPACES_INTERVAL = timedelta(hours=24)
 _SHARE_OF_VOLUME = 0.8
 _FIRST_PASS_SECONDS, _PASS_SECONDS = 5, 60
 # By size, the horizon moves by this share of all that is left, so no cluster loses much more than another.
@@ -40,6 +41,7 @@ class Retention:
         self._database, self._cluster, self._policy = database, cluster, policy
         self._deleted: Counter[str] = Counter()
         self._is_stuck = False
+        self._namespaces_checked_at: datetime | None = None
 
     async def run(self) -> None:
         await asyncio.sleep(_FIRST_PASS_SECONDS)
@@ -62,7 +64,21 @@ class Retention:
             await self._shrink(limit, now - SHORTEST)
         while await space.give_back(self._database):
             await self._database.traffic.give_way()
+        if self._namespaces_checked_at is None or now - self._namespaces_checked_at > _NAMESPACES_INTERVAL:
+            self._namespaces_checked_at = now
+            await self._forget_namespaces()
         return self._deleted
+
+    async def _forget_namespaces(self) -> None:
+        """Each costs a review at every sign-in. Finding the unused reads too much to be done in the writers' turn."""
+        known, cluster = tables.namespaces.c, self._cluster
+        used = (select(each.c.namespace).where(each.c.cluster == cluster) for each in (tables.starts, tables.envelopes))
+        async with self._database.transaction() as connection:
+            unused = list(await connection.scalars(select(known.name).where(known.cluster == cluster).except_(*used)))
+        if unused:
+            deletion = tables.namespaces.delete().where(known.cluster == cluster, known.name == bindparam("unused"))
+            async with self._database.transaction(writing=True) as connection:
+                await connection.execute(deletion, [{"unused": each} for each in unused])
 
     def _limit(self) -> int:
         if self._policy.size is not None:

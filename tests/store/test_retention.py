@@ -3,10 +3,12 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select
 
+from collector.capacity.starts import Start
 from collector.incidents.bundle import Pin
 from collector.incidents.investigator import Investigator
 from collector.incidents.redaction import Redactor
-from collector.observations import Cursor, Gap
+from collector.measuring import Measurements
+from collector.observations import Cursor, Gap, Tick
 from collector.pipeline import Pipeline
 from collector.replay import replay
 from collector.store import space, tables
@@ -120,6 +122,27 @@ async def test_a_kill_that_a_pod_still_shows_does_not_come_back_until_it_happens
     await expire(store, 31 * DAY)
     assert await observe(killed(), 31 * DAY) == []
     assert await observe(killed(32 * DAY, run=1), 32 * DAY) == ["api"]
+
+
+async def test_the_dossier_of_a_pod_whose_replacement_never_became_ready_expires_too(store):
+    owned = {"ownerReferences": [{"kind": "ReplicaSet", "name": "web", "uid": "web"}]}
+    drained = pod("old", metadata=owned, conditions=[condition("DisruptionTarget", "True", 0, "EvictionByEvictionAPI")])
+    pipeline = Pipeline(Investigator("test", Redactor(), live=True), Writer(store))
+    for each in (seen(drained, 1, "DELETED"), seen(pod("new", created=2, metadata=owned), 2), Tick(at(7 * HOUR))):
+        pipeline.observe(each)
+        pipeline.investigator.review()
+        await pipeline.flush()
+        assert (await rows(store))["dossiers"] == 1
+    assert (await expire(store, 31 * DAY))["incidents"] == 1
+    assert "dossiers" not in await rows(store)
+
+
+async def test_a_namespace_is_forgotten_with_its_last_figures(store):
+    for name, second in (("gone", 0), ("busy", 20 * DAY)):
+        start = Start(key=name, namespace=name, created_at=at(second), bound_at=at(second))
+        await Writer(store).commit(Batch("test", measured=Measurements(starts=[start])))
+    await expire(store, 31 * DAY)
+    assert await Reader(store).measured_namespaces("test") == ["busy"]
 
 
 async def test_by_size_brief_waits_go_first_then_the_oldest_of_any_cluster_and_the_file_shrinks(store):
