@@ -15,7 +15,7 @@ from collector import wording
 from collector.store import schema, tables
 from collector.store.database import Database
 from collector.store.indexing import take_turn
-from collector.store.records import StoreError
+from collector.store.records import DiskFull, StoreError
 from collector.store.rows import Row
 
 _ROWS_AT_ONCE = 500
@@ -90,6 +90,8 @@ def _becoming(path: Path) -> Iterator[Path]:
             with unfinished.open("rb") as file:
                 os.fsync(file.fileno())
             unfinished.rename(path)
+    except DiskFull:
+        raise StoreError(f"there is no room for a backup in {path.parent}; make room, or write it elsewhere") from None
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}; name another file") from None
 

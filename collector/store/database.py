@@ -20,7 +20,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from collector import wording
 from collector.errors import one_line
 from collector.store import engines
-from collector.store.records import StoreError
+from collector.store.records import DiskFull, StoreError
 from collector.store.traffic import Traffic
 
 Fence = Callable[[AsyncConnection], Awaitable[None]]
@@ -104,7 +104,7 @@ class Database:
         except OSError:  # The write will tell.
             return
         if disk.free < min(_RESERVE_BYTES, disk.total // 20):
-            raise StoreError(f"the disk of {self.name} is full, with {wording.size(disk.free)} left; {_FULL}")
+            raise DiskFull(f"the disk of {self.name} is full, with {wording.size(disk.free)} left; {_FULL}")
 
     def create_file(self) -> None:
         """Evidence is for its owner's eyes, and SQLite gives its journals the mode of the file."""
@@ -152,8 +152,9 @@ class Database:
                 await self._engine.dispose(close=False)
                 cause = "no answer in time"
             fix = "check the file, its permissions and the disk" if self.path else "check the server and the URL"
-            is_full = "disk is full" in cause or "No space left" in cause
-            raise StoreError(f"cannot use the database {self.name}: {cause}; {_FULL if is_full else fix}") from None
+            if "disk is full" in cause or "No space left" in cause:
+                raise DiskFull(f"cannot use the database {self.name}: {cause}; {_FULL}") from None
+            raise StoreError(f"cannot use the database {self.name}: {cause}; {fix}") from None
 
 
 @cache

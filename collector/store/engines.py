@@ -1,5 +1,6 @@
 """Where a database is, and how connections to it are set up."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,21 @@ _BUSY_TIMEOUT_MS = 10_000
 _CONNECT_TIMEOUT, _COMMAND_TIMEOUT = 10, 60
 # A long read lets the log grow. Twice SQLite's own checkpoint size is kept of it afterwards.
 _WAL_KEPT_BYTES = 8 * 2**20
+# Taken for a path, it would quietly become a SQLite file with the password in its name.
+_MEANT_FOR_POSTGRESQL = re.compile(r"\s*(postgres(ql)?:|(host|port|dbname|user|password)=)", re.IGNORECASE)
+_NOT_A_URL = "--database is not a valid URL; give a path or postgresql://USER:PASSWORD@HOST/NAME"
 
 
 def url_of(location: str) -> URL:
     """`location` is a path, or a sqlite:// or postgresql:// URL."""
     if "://" not in location:
+        if _MEANT_FOR_POSTGRESQL.match(location):
+            raise StoreError(_NOT_A_URL)
         return URL.create("sqlite+aiosqlite", database=str(Path(location).expanduser().absolute()))
     try:
         url = make_url(location)
     except (SQLAlchemyError, ValueError):
-        raise StoreError("--database is not a valid URL; give a path or postgresql://USER:PASSWORD@HOST/NAME") from None
+        raise StoreError(_NOT_A_URL) from None
     backend = url.drivername.partition("+")[0]
     if backend == "sqlite" and url.database and url.database != ":memory:":
         return url_of(url.database)

@@ -21,6 +21,10 @@ class StoreError(InquestError):
     pass
 
 
+class DiskFull(StoreError):
+    pass
+
+
 class Deposed(Exception):
     """Another collector leads now. It is no `StoreError`, since waiting would not mend it."""
 

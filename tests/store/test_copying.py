@@ -13,6 +13,7 @@ from collector.store.reader import Reader
 from collector.store.records import StoreError
 from collector.store.schema import open_for_reading, open_for_writing
 from collector.store.writer import Writer
+from lab import disk
 from tests.support.commands import INQUEST, exported, inquest, refusal
 from tests.support.incidents import incident
 from tests.support.objects import at
@@ -90,3 +91,17 @@ def test_a_backup_is_private_replaces_nothing_and_can_precede_an_upgrade(own_dem
     assert (tmp_path / "backup.db").stat().st_mode & 0o777 == 0o600
     assert "exists already" in refusal("db", "backup", tmp_path / "backup.db", *flags)
     assert "cannot write" in refusal("db", "backup", tmp_path / "absent/backup.db", *flags)
+
+
+def test_a_backup_with_no_room_blames_the_disk_that_it_goes_to(demo_database):
+    if not disk.can_mount():
+        pytest.skip("mounting a small disk takes root")
+    with disk.small_disk(1) as folder, disk.filled(folder):
+        told = refusal("db", "backup", folder / "backup.db", "--database", demo_database)
+        assert (f"no room for a backup in {folder}" in told, list(folder.iterdir())) == (True, [])
+
+
+@pytest.mark.parametrize("target", ["postgresql:/me:hunter2@db/inquest", "host=db password=hunter2"])
+def test_a_mistyped_url_does_not_become_a_file(demo_database, target):
+    told = refusal("db", "copy", demo_database, target)
+    assert ("TARGET is not a valid URL" in told, "hunter2" in told) == (True, False)

@@ -3,7 +3,8 @@ import logging
 import shutil
 import sys
 import tempfile
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, aclosing, contextmanager
 from pathlib import Path
 
 import click
@@ -69,13 +70,26 @@ async def _upgrade(location: str) -> None:
 
 
 async def _copy(origin: str, destination: str) -> None:
-    async with schema.open_for_reading(origin) as source, schema.open_for_writing(destination) as target:
+    async with AsyncExitStack() as stack:
+        with _given_as("SOURCE"):
+            source = await stack.enter_async_context(schema.open_for_reading(origin))
+        with _given_as("TARGET"):
+            target = await stack.enter_async_context(schema.open_for_writing(destination))
         with terminal.progress("rows copied:", None) as advance:
             copied = await copying.copy(source, target, advance)
     if copied.has_other_hash_key:
         log.warning("%s has its own key for environment values, so each workload starts a new version", target.name)
     incidents, clusters = wording.plural(copied.rows["incidents"], "incident"), wording.listing(copied.clusters)
     click.echo(terminal.text(f"copied {incidents} of {clusters or 'no cluster'} to {target.name}"))
+
+
+@contextmanager
+def _given_as(argument: str) -> Iterator[None]:
+    """The store's errors name a flag that `copy` does not have."""
+    try:
+        yield
+    except InquestError as error:
+        raise InquestError(str(error).replace("--database", argument)) from None
 
 
 async def _back_up(location: str, path: Path) -> None:
