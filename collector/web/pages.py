@@ -1,5 +1,6 @@
 """The pages."""
 
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -47,12 +48,14 @@ async def node(request: web.Request) -> web.Response:
     reader, name = await reader_for(request), request.match_info["name"]
     context = await _history(request, reader, "/nodes", name, node=name)
     wanted, history = context["wanted"], context["history"]
-    sights = [each for report in await reader.coverage(wanted, history.period) for each in report.nodes]
-    blind = [(each.start, each.end, each.reason) for sight in sights for each in sight.blind]
-    curves = await _curves(reader, name, wanted, history, blind)
-    return await render(
-        request, "node.html", name=name, sights=sights, curves=curves, may_get_nodes=reader.scope.nodes, **context
-    )
+    panels = []
+    # Several clusters can have a node of this name, and they share nothing else.
+    for report in await reader.coverage(wanted, history.period):
+        blind = [(each.start, each.end, each.reason) for sight in report.nodes for each in sight.blind]
+        curves = await _curves(reader, name, replace(wanted, clusters=(report.cluster,)), history, blind)
+        if report.nodes or curves:
+            panels.append((report.cluster, report.nodes, curves))
+    return await render(request, "node.html", name=name, panels=panels, may_get_nodes=reader.scope.nodes, **context)
 
 
 async def incident(request: web.Request) -> web.Response:
@@ -98,7 +101,8 @@ async def _history(request: web.Request, reader: Reader, *path: str, **fixed: st
 
 async def _curves(reader: Reader, name: str, wanted: Filter, history: History, blind: list[Any]) -> list[charts.Curve]:
     of_the_node = (Category.NODE_PRESSURE_EVICTION, Category.CONTAINER_OOM)
-    failures = [each.incident for each in history.rows if each.incident.category in of_the_node][:_MARKED_FAILURES]
+    own = (each.incident for each in history.rows if each.incident.cluster in wanted.clusters)
+    failures = [each for each in own if each.category in of_the_node][:_MARKED_FAILURES]
     # Thresholds are kept with incidents, so those of the latest are drawn.
     latest: Bundle | None = await reader.bundle(failures[0].id) if failures else None
     lines = {each.name: each.threshold for each in (latest.signals if latest else ())}

@@ -2,16 +2,19 @@ from datetime import timedelta
 from itertools import groupby, islice
 
 import pytest
+from msgspec.structs import replace
 
 from collector import clock
 from collector.incidents.causes import Cause
 from collector.observations import Gap
 from collector.reports import names
+from collector.store.records import Batch
 from tests.disclosure.support import bundles_of
 from tests.support import cases
 from tests.support.documents import parse
 from tests.support.incidents import incident
-from tests.support.site import EVICTION, Site, add, add_watch
+from tests.support.objects import sample
+from tests.support.site import EVICTION, Site, add, add_watch, write
 
 
 def visit(site, path="/"):
@@ -61,6 +64,17 @@ def test_a_blind_period_is_shaded_even_before_the_first_incident(empty):
     assert float(band.attributes["width"].rstrip("%")) == pytest.approx(20, abs=1)
     ids = [each.attributes["id"] for each in page.all("*") if "id" in each.attributes]
     assert len(ids) == len(set(ids))
+
+
+def test_nodes_of_one_name_in_two_clusters_share_no_failure_or_threshold(own_demo_database):
+    twin = Batch("twin", samples=[replace(sample(when).sample, node="real-node") for when in (0, 60)])
+    with Site(write(own_demo_database, lambda writer: writer.commit(twin))) as site:
+        page = visit(site, "/nodes/real-node?since=2026-01-01T00:00:00Z")
+        alone = visit(site, "/nodes/real-node?since=2026-01-01T00:00:00Z&cluster=demo")
+    assert [each for each in page.texts("h2") if "Signals" in each] == [
+        f"Signals in cluster {name}" for name in ("demo", "twin")
+    ]
+    assert len(page.all(".threshold")) == len(alone.all(".threshold")) > 0
 
 
 def test_a_nodes_and_a_workloads_page_have_their_history(demo):
