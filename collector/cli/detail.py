@@ -1,14 +1,13 @@
 """One incident, laid out for a terminal: the verdict first, then the numbers and the evidence."""
 
-import shutil
-import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 import click
 
 from collector import wording
 from collector.cli import terminal
+from collector.cli.layout import bullets, indented, sections, table, wrapped
 from collector.incidents.bundle import Bundle, Headline, Signal
 from collector.incidents.causes import Certainty
 from collector.incidents.story import Story
@@ -48,18 +47,6 @@ def render(bundle: Bundle, related: Iterable[Headline]) -> Iterator[str]:
         "Gaps": bullets(map(describe_gap, bundle.gaps)),
     }
     yield from sections(parts)
-
-
-def sections(parts: Mapping[str, Iterable[str]]) -> Iterator[str]:
-    for title, section in parts.items():
-        if lines := list(section):
-            yield from ("", click.style(title, bold=True), *lines)
-
-
-def table(content: Table) -> Iterator[str]:
-    if content:
-        heading = [[cell.upper() for cell in content.heading]] if content.heading else []
-        yield from indented([*terminal.table([*heading, *content.rows]), *filter(None, [content.note])])
 
 
 def sparkline(signal: Signal, start: datetime, end: datetime) -> str:
@@ -140,23 +127,3 @@ def _timeline(bundle: Bundle) -> Iterator[str]:
 def _log(bundle: Bundle) -> Iterator[str]:
     for log in bundle.evidence.logs[-1:]:
         yield from indented(terminal.text(line.expandtabs()) for line in log.text.splitlines()[-_LOG_LINES:])
-
-
-def bullets(items: Iterable[str]) -> Iterator[str]:
-    return (line for item in items for line in wrapped(item, "  - "))
-
-
-def wrapped(text: str, lead: str = "") -> list[str]:
-    # A name must stay whole, to be copied.
-    return textwrap.wrap(
-        terminal.text(text),
-        max(60, min(shutil.get_terminal_size((120, 24)).columns, 140)),
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
-def indented(lines: Iterable[str]) -> Iterator[str]:
-    return (f"  {line}" for line in lines)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from collector import clock, wording
-from collector.cli import archive, detail, documents, judging, options, terminal
+from collector.cli import archive, documents, judging, layout, options, terminal
 from collector.envelopes import advice
 from collector.envelopes.advice import Policy, Recommendation
 from collector.envelopes.envelope import Envelope, VersionEnvelope
@@ -107,7 +107,7 @@ def _list(envelopes: list[Envelope], output: str) -> None:
     if output in documents.FORMATS:
         documents.write(Envelopes(envelopes, None), output)
     elif envelopes:
-        click.echo("\n".join(line.removeprefix("  ") for line in detail.table(tables.listing(envelopes))))
+        click.echo("\n".join(line.removeprefix("  ") for line in layout.table(tables.listing(envelopes))))
     else:
         click.echo("No workload has been sampled. Run with kubelets or --prometheus, or import a recording.", err=True)
 
@@ -151,20 +151,20 @@ def _render(envelope: Envelope, version: VersionEnvelope, found: list[Recommenda
     yield f"Percentiles are of the steady state, and within {envelope.relative_error:.0%}."
     sections = {
         terminal.text(f"Container {each.name} ({each.image})"): [
-            *detail.table(tables.figures(each)),
-            *detail.bullets(tables.evidence(each)),
+            *layout.table(tables.figures(each)),
+            *layout.bullets(tables.evidence(each)),
         ]
         for each in version.containers
     }
     sections["Recommended"] = [
-        *detail.table(tables.recommendations(found, version)),
-        *detail.bullets(_thinness(version, found, policy) if found else ["Nothing, since there are no samples."]),
+        *layout.table(tables.recommendations(found, version)),
+        *layout.bullets(_thinness(version, found, policy) if found else ["Nothing, since there are no samples."]),
     ]
-    sections["Versions"] = list(detail.table(tables.versions(envelope))) if len(envelope.versions) > 1 else []
-    yield from detail.sections(sections)
+    sections["Versions"] = list(layout.table(tables.versions(envelope))) if len(envelope.versions) > 1 else []
+    yield from layout.sections(sections)
 
 
 def _compare(envelope: Envelope, old: VersionEnvelope, new: VersionEnvelope) -> Iterator[str]:
     yield click.style(terminal.text(f"{envelope.key}: version {old.id} against {new.id}"), bold=True)
-    changes = detail.bullets(differences(old.template, new.template) or ["Nothing."])
-    yield from detail.sections({"What changed": changes, "Usage": detail.table(tables.comparison(old, new))})
+    changes = layout.bullets(differences(old.template, new.template) or ["Nothing."])
+    yield from layout.sections({"What changed": changes, "Usage": layout.table(tables.comparison(old, new))})

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from collector.cli import archive, cluster, detail, documents, judging, options
+from collector.cli import archive, cluster, documents, judging, layout, options
 from collector.config import Config
 from collector.envelopes.advice import needs_of
 from collector.envelopes.record import WorkloadKey
@@ -46,11 +46,11 @@ def command(
         return
     rows = answer.scheduling.nodes if answer.scheduling else []
     sections = {
-        "Nodes": detail.table(sheets.table(rows, wide=output == "wide")),
-        "Next steps": detail.bullets(answer.next_steps),
-        "Reasoning": detail.bullets(answer.reasoning),
+        "Nodes": layout.table(sheets.table(rows, wide=output == "wide")),
+        "Next steps": layout.bullets(answer.next_steps),
+        "Reasoning": layout.bullets(answer.reasoning),
     }
-    click.echo("\n".join((*detail.wrapped(answer.summary), *detail.sections(sections))))
+    click.echo("\n".join((*layout.wrapped(answer.summary), *layout.sections(sections))))
 
 
 def _parse(target: str, namespace: str | None, default: str) -> tuple[str, str, str]:

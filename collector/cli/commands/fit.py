@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from collector import wording
-from collector.cli import cluster, detail, documents, options, planning, terminal
+from collector.cli import cluster, documents, layout, options, planning, terminal
 from collector.placement import units
 from collector.placement.fitting import Fit
 from collector.reports import sheets
@@ -49,15 +49,15 @@ def _render(fit: Fit, *, wide: bool) -> Iterator[str]:
     shown = places if wide else places[:_PLACES_SHOWN]
     if places:
         more = [f"the rest on {len(places) - len(shown):,} more nodes"] * (len(shown) < len(places))
-        yield from detail.wrapped(f"Where: {wording.listing(shown + more)}.")
+        yield from layout.wrapped(f"Where: {wording.listing(shown + more)}.")
     found = fit.next
     accelerator = [f"{found.accelerator.finding}: {found.accelerator.detail}."] if found and found.accelerator else []
-    yield from detail.sections(
+    yield from layout.sections(
         {
-            "The next is refused": detail.bullets(fit.refusals),
-            "What stops the next": detail.table(sheets.table(fit.nodes, wide=wide)),
-            "Accelerator": detail.bullets(accelerator),
-            "For the next": detail.bullets([*map(str, found.remedies), *found.would_not_help] if found else ()),
-            "Not checked": detail.bullets(fit.unchecked),
+            "The next is refused": layout.bullets(fit.refusals),
+            "What stops the next": layout.table(sheets.table(fit.nodes, wide=wide)),
+            "Accelerator": layout.bullets(accelerator),
+            "For the next": layout.bullets([*map(str, found.remedies), *found.would_not_help] if found else ()),
+            "Not checked": layout.bullets(fit.unchecked),
         }
     )

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from collector import gating
-from collector.cli import archive, cluster, detail, documents, judging, options, planning, terminal
+from collector.cli import archive, cluster, documents, judging, layout, options, planning, terminal
 from collector.cli.planning import Ground, Plan
 from collector.config import Config
 from collector.envelopes import template
@@ -154,10 +154,10 @@ def _render(verdict: WorkloadVerdict) -> Iterator[str]:
     yield click.style(title, bold=True, fg="green" if verdict.passed else "red")
     if judged := verdict.judged_by:
         changes = f"Changed since: {'; '.join(judged.changes)}." if judged.changes else "Nothing has changed since."
-        yield from detail.wrapped(f"Judged by version {judged.version} of {judged.envelope}. {changes}", "  ")
+        yield from layout.wrapped(f"Judged by version {judged.version} of {judged.envelope}. {changes}", "  ")
     for check in verdict.checks:
         mark, colour = _MARKS[check.result]
-        first, *rest = detail.wrapped(
+        first, *rest = layout.wrapped(
             f"{check.container}: {check.detail}" if check.container else check.detail, " " * 11
         )
         yield from (f"  {click.style(mark, fg=colour)}  {first.lstrip()}", *rest)

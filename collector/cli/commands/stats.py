@@ -6,7 +6,7 @@ import click
 
 from collector import clock, wording
 from collector.capacity.figures import Stats
-from collector.cli import archive, detail, documents, options, prometheus, terminal
+from collector.cli import archive, documents, layout, options, prometheus, terminal
 from collector.config import Config
 from collector.reports import stats as tables
 from collector.store.filters import Filter, StatsQuery
@@ -48,15 +48,15 @@ def _render(stats: Stats) -> Iterator[str]:
     sections: dict[str, Iterable[str]] = {}
     for suffix, pending in (("", stats.pending), (", in the other period", stats.other_pending)):
         if pending:
-            waits = list(detail.table(tables.pending(pending))) or ["  No pod was seen to be submitted."]
+            waits = list(layout.table(tables.pending(pending))) or ["  No pod was seen to be submitted."]
             sections[f"Time Pending, from submission to scheduling{suffix}"] = waits
-            sections[f"Start-up delay, after scheduling{suffix}"] = detail.table(tables.startup(pending))
+            sections[f"Start-up delay, after scheduling{suffix}"] = layout.table(tables.startup(pending))
     for each in stats.gpus:
         title = terminal.text(f"{each.resource} in cluster {each.cluster}")
-        sections[title] = [*detail.table(tables.gpus(each)), *detail.bullets(tables.gpu_notes(each, stats))]
+        sections[title] = [*layout.table(tables.gpus(each)), *layout.bullets(tables.gpu_notes(each, stats))]
     if not stats.gpus and stats.gpu_day_cost is not None:
         sections["GPUs"] = ["  No node advertised one while the cluster was watched."]
-    sections["Device activity"] = detail.bullets(filter(None, [tables.activity(stats)]))
-    sections["Failures, without brief waits"] = detail.bullets(tables.periods(stats.failures))
-    sections |= {title: detail.table(table) for title, table in tables.failures(stats.failures).items()}
-    yield from detail.sections(sections)
+    sections["Device activity"] = layout.bullets(filter(None, [tables.activity(stats)]))
+    sections["Failures, without brief waits"] = layout.bullets(tables.periods(stats.failures))
+    sections |= {title: layout.table(table) for title, table in tables.failures(stats.failures).items()}
+    yield from layout.sections(sections)

@@ -1,0 +1,42 @@
+"""The sections, lists and tables that the text of every command is made of."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+
+import click
+
+from collector.cli import terminal
+from collector.reports.table import Table
+
+
+def sections(parts: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    for title, section in parts.items():
+        if lines := list(section):
+            yield from ("", click.style(title, bold=True), *lines)
+
+
+def table(content: Table) -> Iterator[str]:
+    if content:
+        heading = [[cell.upper() for cell in content.heading]] if content.heading else []
+        yield from indented([*terminal.table([*heading, *content.rows]), *filter(None, [content.note])])
+
+
+def bullets(items: Iterable[str]) -> Iterator[str]:
+    return (line for item in items for line in wrapped(item, "  - "))
+
+
+def wrapped(text: str, lead: str = "") -> list[str]:
+    # A name must stay whole, to be copied.
+    return textwrap.wrap(
+        terminal.text(text),
+        max(60, min(shutil.get_terminal_size((120, 24)).columns, 140)),
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
