@@ -1,4 +1,4 @@
-"""Reads what a person plans for `fit` and `gate`: manifests, the shape of a node, and the cluster to try them on."""
+"""Reads what a person plans for `fit` and `gate`: manifests, and the cluster to try them on."""
 
 import logging
 from collections.abc import Sequence
@@ -13,11 +13,10 @@ import msgspec
 from collector import clock
 from collector.cli import cluster as clusters
 from collector.cli import options
+from collector.cli.node_shape import node_shape
 from collector.errors import InquestError
-from collector.kube import quantity
 from collector.kube.decoding import Decoder, Unreadable
-from collector.kube.meta import Described, ObjectMeta, ObjectReference, View
-from collector.kube.node import Node, NodeSpec, NodeStatus, Taint
+from collector.kube.meta import Described, ObjectReference, View
 from collector.kube.policy import LimitRange, ResourceQuota
 from collector.kube.records import PodRecord
 from collector.kube.storage import Claim
@@ -32,7 +31,6 @@ from collector.sources.dumps.objects import change_of
 log = logging.getLogger(__name__)
 
 MAX_REPLICAS = 5000
-_SHAPES = "give a node's name, a Node's manifest, or cpu=8,memory=32Gi,label:KEY=VALUE,taint:KEY=VALUE:NoSchedule"
 
 
 flags = options.all_of(
@@ -165,30 +163,3 @@ def _has_containers(value: object) -> bool:
         elif isinstance(each, list):
             left += each
     return False
-
-
-def node_shape(text: str, cluster: Cluster) -> NodeInfo:
-    if text in cluster.nodes:
-        return cluster.nodes[text]
-    if "=" not in text:
-        documents = files.documents(files.find([Path(text)])) if Path(text).exists() else ()
-        changes = (change_of(Item(each)) for each in documents if each["kind"] == "Node")
-        try:
-            if node := next((each.object for each in changes if each and isinstance(each.object, Node)), None):
-                node.status.allocatable = {"pods": "110", **(node.status.allocatable or node.status.capacity)}
-                return NodeInfo(node)
-        except Unreadable as error:
-            raise InquestError(f"the Node in {text} is not valid: {error}") from None
-        raise InquestError(f"--node-shape is {text!r}, which is no node and no file with one; {_SHAPES}")
-    node = Node(ObjectMeta(labels={"kubernetes.io/os": "linux"}), NodeSpec(), NodeStatus(allocatable={"pods": "110"}))
-    for key, _, value in (each.strip().partition("=") for each in text.split(",")):
-        if key.startswith("label:"):
-            node.metadata.labels[key.removeprefix("label:")] = value
-        elif key.startswith("taint:"):
-            value, _, effect = value.partition(":")
-            node.spec.taints += (Taint(key.removeprefix("taint:"), value, effect or "NoSchedule"),)
-        elif quantity.parse(value) is not None:
-            node.status.allocatable[key] = value
-        else:
-            raise InquestError(f"--node-shape has {key}={value}, which is no quantity; {_SHAPES}")
-    return NodeInfo(node)
