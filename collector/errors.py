@@ -1,5 +1,7 @@
 """The one kind of error that is shown to a person."""
 
+_LONGEST_PHRASE = 300
+
 
 class InquestError(Exception):
     """Something the user can put right. The text is one line, with the cause and the fix."""
@@ -13,6 +15,6 @@ class NotFound(InquestError):
     exit_code = 1
 
 
-def one_line(error: BaseException, limit: int = 300) -> str:
+def one_line(error: BaseException) -> str:
     """A library's error as a phrase that fits into one of ours."""
-    return " ".join(str(error).split())[:limit].rstrip(".") or type(error).__name__
+    return " ".join(str(error).split())[:_LONGEST_PHRASE].rstrip(".") or type(error).__name__

@@ -15,15 +15,15 @@ T = TypeVar("T")
 
 def read(paths: Sequence[Path]) -> Iterator[Observation]:
     """A path that does not exist is reported at once, before anything else is opened or made."""
-    return _with_progress(files.observations, files.find(paths))
+    return with_progress(files.observations, files.find(paths))
 
 
 def contents(paths: Sequence[Path]) -> Iterator[Observation | Bundle]:
     """With the bundles of exports too."""
-    return _with_progress(files.contents, files.find(paths))
+    return with_progress(files.contents, files.find(paths))
 
 
-def _with_progress(reader: Callable[..., Iterator[T]], inputs: list[files.Input]) -> Iterator[T]:
+def with_progress(reader: Callable[..., Iterator[T]], inputs: list[files.Input]) -> Iterator[T]:
     sizes = [each.size for each in inputs]
     total = None if None in sizes else sum(filter(None, sizes))
     with terminal.progress("read", total, wording.size) as advance:

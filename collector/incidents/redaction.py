@@ -26,7 +26,7 @@ _IDENTIFIERS = frozenset(
     {"apiVersion", "kind", "name", "namespace", "uid", "resourceVersion", "nodeName", "host", "containerID"}
     | {"fieldPath", "type", "status", "phase", "reason", "requests", "limits", "capacity", "allocatable"}
 )
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)")
+TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)")
 
 
 class Redactor:
@@ -45,7 +45,7 @@ class Redactor:
     def manifest(self, value: Any) -> Any:
         """A copy of any Kubernetes object that is fit to be stored."""
         if isinstance(value, str):
-            return value if _TIME.fullmatch(value) else self.text(value)
+            return value if TIME.fullmatch(value) else self.text(value)
         if isinstance(value, list | tuple):
             return [self.manifest(item) for item in value]
         if isinstance(value, dict):
@@ -58,7 +58,7 @@ class Redactor:
 
     def _field(self, key: str, value: Any) -> Any:
         if isinstance(value, str):
-            return value if key in _IDENTIFIERS or _TIME.fullmatch(value) else self.text(value)
+            return value if key in _IDENTIFIERS or TIME.fullmatch(value) else self.text(value)
         match key, value:
             case "env", list():
                 return [self.manifest(_without_value(variable)) for variable in value]

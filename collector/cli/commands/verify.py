@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from collector import wording
-from collector.cli import terminal
+from collector.cli import reading, terminal
 from collector.errors import InquestError
 from collector.sources import files
 
@@ -15,22 +15,19 @@ def command(paths: tuple[Path, ...]) -> int:
 
     A digest shows accidental change. It is no signature: whoever alters a bundle can compute it again.
     """
-    inputs = files.find(paths)
-    sizes = [each.size for each in inputs]
     sound = faults = 0
-    with terminal.progress("read", None if None in sizes else sum(filter(None, sizes)), wording.size) as advance:
-        for name, found in files.exported(inputs, advance):
-            if isinstance(found, files.Damage):
-                fault = f"{found.why}, so what follows cannot be checked"
-            elif found.is_later:
-                raise InquestError(f"{name} cannot be checked: {found.name} {found.fault}; upgrade Inquest")
-            elif found.bundle:
-                sound += 1
-                continue
-            else:
-                fault = f"{found.name} {found.fault}"
-            faults += 1
-            click.echo(terminal.text(f"{name}: {fault}"))
+    for name, found in reading.with_progress(files.exported, files.find(paths)):
+        if isinstance(found, files.Damage):
+            fault = f"{found.why}, so what follows cannot be checked"
+        elif found.is_later:
+            raise InquestError(f"{name} cannot be checked: {found.name} {found.fault}; upgrade Inquest")
+        elif found.bundle:
+            sound += 1
+            continue
+        else:
+            fault = f"{found.name} {found.fault}"
+        faults += 1
+        click.echo(terminal.text(f"{name}: {fault}"))
     if faults:
         click.echo(f"Not verified: {wording.plural(faults, 'fault')}, and {wording.plural(sound, 'bundle')} intact.")
         return 1

@@ -6,7 +6,7 @@ from typing import Any
 from collector.disclosure.anonymizing import naming, vocabulary
 from collector.disclosure.anonymizing.aliases import Kind
 from collector.disclosure.anonymizing.naming import Naming
-from collector.incidents.redaction import MASK
+from collector.incidents.redaction import MASK, TIME
 
 _FIELD = re.compile(r"[a-z][a-zA-Z0-9]*|Port")
 _FIELD_PATH = re.compile(r"(spec\.(?:init|ephemeral)?[cC]ontainers)\{(.+)\}")
@@ -90,12 +90,7 @@ def _string(names: Naming, text: str, field: str) -> str:
         return names.name(text, kind)
     if field in _SENTENCES:
         return names.sentence(text)
-    if (
-        not text
-        or text == MASK
-        or vocabulary.TIME.fullmatch(text)
-        or (field in _QUANTITIES and vocabulary.is_figure(text))
-    ):
+    if not text or text == MASK or TIME.fullmatch(text) or (field in _QUANTITIES and vocabulary.is_figure(text)):
         return text
     if field in ("image", "imageID"):
         return naming.image(names, text)

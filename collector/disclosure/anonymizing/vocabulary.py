@@ -6,7 +6,7 @@ from functools import lru_cache
 from collector.disclosure.anonymizing import words
 from collector.disclosure.mentions import IDIOMS
 from collector.incidents.causes import Category, Cause
-from collector.incidents.redaction import MASK
+from collector.incidents.redaction import MASK, TIME
 from collector.placement.findings import AcceleratorFinding
 from collector.signals import names
 
@@ -36,7 +36,6 @@ _DEVICE = re.compile(
 # What follows these is a role's or a container's name.
 _NAMING_DOMAINS = ("node-role.", "container.")
 _PUBLIC_VALUES = re.compile(r".*(?:kubernetes\.io/(?:os|arch|instance-type)|/capacity-?[tT]ype)")
-TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)")
 # A longer number may be an account's.
 _PLAIN_VALUE = re.compile(rf"\d{{0,4}}|true|false|{TIME.pattern}|{re.escape(MASK)}")
 
