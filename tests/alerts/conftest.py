@@ -11,7 +11,6 @@ from collector.incidents.evidence.dossier import Dossier
 from collector.incidents.investigator import Outcome
 from collector.observations import Cursor
 from collector.store.records import Batch
-from collector.store.schema import open_for_writing
 from collector.store.writer import Writer
 from tests.support.objects import at
 
@@ -75,12 +74,6 @@ class Bench:
 def _told(message):
     digest = message.digest
     return f"{message.kind} {f'{digest.incidents} of a {digest.kind}' if digest else message.incident.pod.name}"
-
-
-@pytest.fixture
-async def store(database):
-    async with open_for_writing(database) as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -5,11 +5,8 @@ import pytest
 from lab import churn, disk
 from lab.cluster import wait
 from tests.support.commands import exported
+from tests.support.lab import kill_and_delete
 from tests.support.receivers import receiving
-
-
-def kill_and_delete(k, numbers):
-    churn.each(lambda number: churn.oom_kill(k, number, then_delete=True), numbers)
 
 
 def leads(server):

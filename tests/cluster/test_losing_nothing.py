@@ -6,11 +6,7 @@ import time
 from lab import churn
 from lab.cluster import container, node, pod, pod_path, wait
 from tests.support.commands import exported, inquest
-from tests.support.lab import EVENT_TTL_SECONDS
-
-
-def kill_and_delete(k, numbers):
-    churn.each(lambda number: churn.oom_kill(k, number, then_delete=True), numbers)
+from tests.support.lab import EVENT_TTL_SECONDS, kill_and_delete
 
 
 def test_300_kills_through_a_kill_9_are_300_incidents(k, daemon, database):

@@ -7,8 +7,8 @@ from lab.cluster import container, node, pod, pod_path, wait, workload
 from lab.scheduler_oracle import disagreements, make_case
 from tests.support import cases
 from tests.support.commands import inquest
+from tests.support.placing import GPU
 
-GPU = "nvidia.com/gpu"
 SMALL = {"cpu": "4", "memory": "8Gi"}
 
 

@@ -3,8 +3,7 @@ from datetime import UTC, datetime
 
 from lab.cluster import container, node, pod, pod_path, ref_of, wait, workload
 from tests.support.commands import inquest
-
-GPU = "nvidia.com/gpu"
+from tests.support.placing import GPU
 
 
 def stats(running):

@@ -4,12 +4,11 @@ import pytest
 import yaml
 
 from collector.errors import InquestError
-from tests.envelopes.conftest import feed
 from tests.support import placing
 from tests.support.commands import inquest
 from tests.support.objects import killed, pod
 from tests.support.site import Site, output, write
-from tests.support.usage import GPU, container, deployment, replica, sampled, three_phases
+from tests.support.usage import GPU, container, deployment, feed, replica, sampled, three_phases
 
 ENV = [{"name": "MODE", "value": "CANARY-1"}]
 NODES = [placing.node(f"node-{n}") for n in (1, 2, 3)]

@@ -24,11 +24,20 @@ from collector.sources.prometheus import Prometheus, Server
 from collector.sources.prometheus_usage import usage_of
 from collector.store import retention, tables
 from collector.store.writer import Writer
-from tests.envelopes.conftest import WEB, envelope_from, envelope_in, feed
 from tests.support import placing
 from tests.support.objects import MI, at, condition, deleting, event, killed, pod, seen
 from tests.support.prometheus import running_prometheus, series
-from tests.support.usage import container, deployment, replica, sampled, three_phases
+from tests.support.usage import (
+    WEB,
+    container,
+    deployment,
+    envelope_from,
+    envelope_in,
+    feed,
+    replica,
+    sampled,
+    three_phases,
+)
 
 SIZED = container(requests={"cpu": "1", "memory": "1Gi"}, limits={"memory": "1Gi"})
 POD = replica(deployment(SIZED))

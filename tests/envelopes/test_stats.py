@@ -10,11 +10,11 @@ from collector.sources.prometheus import Prometheus, Server
 from collector.store.filters import Filter, StatsQuery
 from collector.store.reader import Reader
 from collector.store.writer import Writer
-from tests.envelopes.conftest import feed
 from tests.support import placing
 from tests.support.incidents import incident
 from tests.support.objects import at, condition, pod, seen, stamp
 from tests.support.prometheus import running_prometheus, series
+from tests.support.usage import feed
 
 DAY = 86_400
 NO_CPU = "0/1 nodes are available: 1 Insufficient cpu."

@@ -10,7 +10,7 @@ from collector.incidents.digests import sealed
 from collector.reports.formats import FORMATS
 from collector.reports.postmortem import Draft
 from collector.sources import files
-from tests.sources.test_files import JSON
+from tests.support.dumps import JSON
 from tests.support.saved import incidents, saved, zipped
 
 AWKWARD = {

@@ -13,37 +13,13 @@ from collector.replay import analyze
 from collector.sources import files, recording
 from collector.sources.dumps import json_items
 from tests.support import cases
-from tests.support.objects import at, event, killed, node, pending, pod
+from tests.support.dumps import ALIAS_BOMB, EVENT, JSON, LIST, OBJECTS, YAML, typed_lists
+from tests.support.objects import at, killed, pod
 
-EVENT = event("Evicted", "The node was low on resource: memory. ", name="gone")
-OBJECTS = [
-    pod(containerStatuses=killed()),
-    pending("0/1 nodes are available: 1 Insufficient cpu.", name="waits"),
-    EVENT,
-    node(),
-]
-LIST = {"apiVersion": "v1", "items": OBJECTS, "kind": "List"}
-JSON = json.dumps(LIST, indent=4)
-YAML = yaml.safe_dump(LIST)
 LOGS = (
     "==== START logs for container c of pod a/b "
     '====\n{"kind": [\nno newline==== END logs for container c of pod a/b ====\n'
 )
-
-
-def typed_lists():
-    """As the API server and `kubectl cluster-info dump` write them: the items have no kind."""
-    for kind in ("Node", "Event", "Pod"):
-        items = [
-            {key: value for key, value in each.items() if key not in ("kind", "apiVersion")}
-            for each in OBJECTS
-            if each["kind"] == kind
-        ]
-        yield {
-            "kind": f"{kind}List",
-            "apiVersion": "v1",
-            "items": [each | {"status": {"allocatable": {}}} if kind == "Node" else each for each in items],
-        }
 
 
 def in_the_other_api(old):
@@ -144,7 +120,6 @@ async def test_an_empty_list_is_data_with_no_incidents(read):
     assert await read('{"apiVersion": "v1", "items": [], "kind": "List"}') == []
 
 
-ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 NOT_DATA = {
     "nothing": ("", "no Kubernetes data"),
     "prose": ("Dear team: it broke: again", "no Kubernetes data"),

@@ -9,8 +9,8 @@ import yaml
 from collector import config
 from collector.errors import InquestError
 from collector.sources import files
-from tests.sources.test_files import ALIAS_BOMB, JSON, OBJECTS, YAML, typed_lists
 from tests.support.commands import inquest
+from tests.support.dumps import ALIAS_BOMB, JSON, OBJECTS, YAML, typed_lists
 from tests.support.objects import killed, pod
 from tests.support.saved import incidents, saved, tarred, zipped
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lab import churn
 from lab.cluster import Cluster
 from lab.control import Lab
 
@@ -76,3 +77,7 @@ def write_kubeconfig(path, server, user, authority=None):
     }
     path.write_text(yaml.safe_dump(config))
     return path
+
+
+def kill_and_delete(k, numbers):
+    churn.each(lambda number: churn.oom_kill(k, number, then_delete=True), numbers)

@@ -1,4 +1,4 @@
-"""A real PostgreSQL and PgBouncer, and a database of either kind."""
+"""A real PostgreSQL and PgBouncer, and a database or an open store of either kind."""
 
 import shutil
 import socket
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from collector.store.schema import open_for_writing
 from lab.cluster import wait
 from lab.ports import free_port
 from lab.postgres import USER, Postgres, programs
@@ -55,3 +56,9 @@ def database(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "inquest.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+async def store(database):
+    async with open_for_writing(database) as opened:
+        yield opened

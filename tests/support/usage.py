@@ -1,13 +1,17 @@
-"""Workloads, and recordings of what they used."""
+"""Workloads, recordings of what they used, and the envelopes that those give."""
 
 import copy
 import json
 
+from collector.envelopes.record import WorkloadKey
+from collector.incidents.redaction import Redactor
 from collector.observations import Sampled
+from collector.replay import NoStore, replay
 from tests.support import placing
-from tests.support.objects import MI, at, stamp
+from tests.support.objects import MI, at, seen, stamp
 
 GPU = placing.GPU
+WEB = WorkloadKey("shop", "Deployment", "web")
 
 
 def container(name="main", requests=None, limits=None, image="web:1", **more):
@@ -63,3 +67,18 @@ def sampled(item, memory, times, **more):
 
 def three_phases(when):
     return 500 if when < 60 else 400 if 3000 <= when < 3090 else 200
+
+
+async def feed(ledger, *evidence, **more):
+    observations = [seen(each) if isinstance(each, dict) else each for each in evidence]
+    await replay(observations, ledger, cluster="test", redactor=Redactor(), **more)
+    return ledger
+
+
+async def envelope_in(ledger, key=WEB):
+    (found,) = await ledger.envelopes("test", [key])
+    return found
+
+
+async def envelope_from(*evidence, key=WEB):
+    return await envelope_in(await feed(NoStore(), *evidence), key)
