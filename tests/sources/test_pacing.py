@@ -1,0 +1,29 @@
+import asyncio
+import time
+
+from collector.health import Health
+from collector.sources.pacing import Pacer
+
+
+async def test_under_the_cap_the_urgent_go_first_and_the_rate_holds():
+    pacer, served = Pacer(per_second=20), []
+
+    async def ask(name, patience):
+        await pacer.turn(patience)
+        served.append(name)
+
+    began = time.monotonic()
+    await asyncio.gather(*(ask("calm", 30) for _ in range(5)), *(ask("risky", 0) for _ in range(5)))
+    assert served[-3:] == ["calm"] * 3
+    assert time.monotonic() - began >= 8 / 20
+
+
+async def test_the_rate_is_a_tenth_while_a_watch_lists_but_not_while_one_fails():
+    health = Health()
+    pacer = Pacer(per_second=100, gives_way=lambda: health.is_busy("watch"))
+    health.busy("watch pods", "listing")
+    began = time.monotonic()
+    await asyncio.gather(*(pacer.turn() for _ in range(6)))
+    assert time.monotonic() - began >= 4 / 10
+    health.failing("watch pods", "refused")
+    assert not health.is_busy("watch")
