@@ -25,7 +25,7 @@ def command(paths: tuple[Path, ...], output: str, cluster: str, config: Config, 
     """Investigate recordings, kubectl dumps or exports, and print the incidents. Nothing is stored.
 
     \b
-    A PATH is a file, a folder or - for standard input, gzipped or not:
+    A PATH is a file, a folder, an archive or - for standard input:
       kubectl get pods,events,nodes -A -o json | inquest analyze -
     """
 

@@ -26,7 +26,7 @@ from collector.store.writer import Writer
 def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config, **second_source: Any) -> None:
     """Store the incidents of recordings, kubectl dumps or exports. Importing twice adds nothing.
 
-    A PATH is a file, a folder or - for standard input, gzipped or not.
+    A PATH is a file, a folder, an archive or - for standard input.
     """
     observations = reading.contents(paths)
     # A file that is no Kubernetes data is refused before a database is made for it.
