@@ -1,0 +1,63 @@
+"""The manual's links lead somewhere, and nothing is left out of its lists."""
+
+import re
+from functools import cache
+
+import pytest
+from markdown_it import MarkdownIt
+
+from collector.cli import inquest
+from tests.support.lab import ROOT
+
+README = ROOT / "README.md"
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
+
+
+@cache
+def tokens(page):
+    return MarkdownIt("commonmark").enable("table").parse(page.read_text())
+
+
+def links(page):
+    """The file and the anchor of each link and picture that stays in the repository."""
+    spans = (span for token in tokens(page) for span in token.children or ())
+    for address in filter(None, (span.attrGet("href") or span.attrGet("src") for span in spans)):
+        if "://" not in address:
+            path, _, anchor = address.partition("#")
+            yield (page.parent / path if path else page).resolve(), anchor
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    titles = (
+        tokens(page)[index + 1].content for index, token in enumerate(tokens(page)) if token.type == "heading_open"
+    )
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_and_anchor_resolves(page):
+    broken = [
+        f"{target.name}#{anchor}"
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_every_page_is_listed_in_the_readme_or_in_that_of_its_folder():
+    lists = [README, *(page for page in PAGES if page.name == README.name)]
+    listed = {target for page in lists for target, _ in links(page)}
+    assert [page.name for page in PAGES if page.resolve() not in listed] == []
+
+
+def test_the_pages_that_messages_name_exist():
+    sources = (ROOT / "collector").rglob("*.py")
+    named = {name for source in sources for name in re.findall(r"docs/[\w/]+\.md", source.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_table_of_commands_has_each_command_and_no_other():
+    rows = re.findall(r"^\| `inquest (\w+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
+    assert sorted(rows) == sorted(inquest.list_commands(None))
