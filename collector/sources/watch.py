@@ -116,6 +116,8 @@ class Watcher:
         """How long to wait before the next attempt."""
         if refusal.is_expired:
             self._listed, self._expired = False, True
+            # The outage is over, and a leader must not be taken for blind in the middle of a long list.
+            self._health.well(self._component)
             self._health.busy(self._component, "listing again")
             return backoff.next()
         self._unbroken = False
@@ -144,6 +146,7 @@ class Watcher:
             self._advance(version, began, is_confirmed=True)
             self._proven = self._cursor
         self._listed, self._expired = True, False
+        self._check_at = time.monotonic() + self._timing.check
 
     async def _read_pages(self, at: datetime, *, exactly: str | None = None) -> Listing:
         return await read_list(

@@ -149,6 +149,17 @@ async def test_a_429_is_waited_out_as_long_as_it_asks(watch):
     assert "429" in watch.health.problems["watch pods"]
 
 
+async def test_the_list_after_an_outage_does_not_count_as_part_of_it(watch):
+    told = []
+
+    def slow_list(request):
+        told.append((watch.health.problems, watch.health.failing_for("watch pods")))
+        return page(9)(request)
+
+    await watch(page(5), status(503), status(410), slow_list)
+    assert told == [({"watch pods": "listing again"}, 0)]
+
+
 CHECKED = replace(QUICK, watch=(30, 30), overstay=5, check=0.3, grace=0.1, catch_up=0.01)
 
 
