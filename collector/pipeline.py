@@ -20,8 +20,9 @@ from collector.envelopes.meter import workload_of
 from collector.incidents.bundle import Bundle
 from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.investigator import Investigator, Outcome
+from collector.kube.resources import PODS
 from collector.measuring import Measurements, Measurer
-from collector.observations import Cursor, Gap, Observation, Sampled, Watched
+from collector.observations import Change, Cursor, Gap, Observation, Sampled, Watched
 from collector.signals.risk import Headroom
 from collector.signals.sample import Sample
 from collector.store.records import Batch, Checkpoint, Ledger
@@ -36,6 +37,8 @@ _DOSSIERS_PER_BATCH = 25
 _WOKEN_AT_ONCE = 50
 # Past this many unsettled dossiers the watches stop, and later resume from their cursors.
 _MAX_BACKLOG = 10_000
+# Likewise, since nothing is forgotten while a commit waits, and healthy pods come and go too.
+_MAX_GONE_UNFLUSHED = 50_000
 _MAX_UNSTORED_SAMPLES = 20_000
 _SAMPLES_PER_TURN = 200
 
@@ -61,7 +64,7 @@ class Pipeline:
         self._gaps: dict[object, Gap] = {}
         self._samples: deque[Sample] = deque()
         self._unstored_since: datetime | None = None
-        self._nodes = 0
+        self._nodes = self._gone_unflushed = 0
         self._unrestored: Iterable[Sample] = ()
         self._undocketed: list[str] = []
         self._dormant: deque[str] = deque()
@@ -103,7 +106,9 @@ class Pipeline:
             return
         if self.investigator.backlog:
             self.stirred.set()
-        if isinstance(observation, Sampled):
+        if isinstance(observation, Change):
+            self._gone_unflushed += observation.deleted and observation.resource is PODS
+        elif isinstance(observation, Sampled):
             self._keep(observation)
         elif isinstance(observation, Gap):
             self._note(self.investigator.picture.gaps[observation.identity])
@@ -123,7 +128,7 @@ class Pipeline:
 
     @property
     def is_full(self) -> bool:
-        return self.investigator.backlog > _MAX_BACKLOG
+        return self.investigator.backlog > _MAX_BACKLOG or self._gone_unflushed > _MAX_GONE_UNFLUSHED
 
     @property
     def is_behind_with_usage(self) -> bool:
@@ -138,7 +143,7 @@ class Pipeline:
 
     async def _flush(self, known_until: datetime | None) -> None:
         cluster = self.investigator.cluster
-        cursors, self._cursors = self._cursors, {}
+        cursors, self._cursors, self._gone_unflushed = self._cursors, {}, 0
         undocketed, self._undocketed = self._undocketed, []
         await self._relate(undocketed)
         changed = await self._changed()

@@ -246,3 +246,14 @@ async def test_a_fault_in_one_investigation_is_a_gap_and_spares_the_others(monke
         ["uid-fine"],
         ["investigator"],
     )
+
+
+async def test_healthy_pods_that_come_and_go_stop_the_watches_while_nothing_can_be_stored(monkeypatch):
+    monkeypatch.setattr("collector.pipeline._MAX_GONE_UNFLUSHED", 2)
+    pipeline, fullness = Pipeline(Investigator("test", Redactor(), live=True), NoStore()), []
+    for name in "abc":
+        for each in (seen(pod(name)), seen(pod(name), 1, "DELETED"), seen(event("Pulled", name=name), 1, "DELETED")):
+            pipeline.observe(each)
+        fullness.append(pipeline.is_full)
+    await pipeline.flush()
+    assert (fullness, pipeline.is_full) == ([False, False, True], False)
