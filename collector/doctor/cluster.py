@@ -10,6 +10,7 @@ import msgspec
 
 from collector import clock
 from collector.doctor.clocks import Reading
+from collector.doctor.findings import Skipped
 from collector.errors import InquestError
 from collector.kube.decoding import Decoder, Unreadable
 from collector.kube.meta import View
@@ -41,6 +42,10 @@ class _Review(View):
 
 class _NodeList(msgspec.Struct):
     items: list[Node] = []
+
+
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,15 @@ async def some_ready_nodes(api: ApiServer) -> list[Node]:
         raise InquestError(f"cannot list nodes: {error}") from None
     ready = [node for node in nodes if any(c.type == "Ready" and c.status == "True" for c in node.status.conditions)]
     return ready[:: math.ceil(len(ready) / _NODES_ASKED) or 1]
+
+
+async def has_namespace(api: ApiServer, name: str) -> bool:
+    """By a list, since the collector's account may not get one."""
+    try:
+        async with api.open("/api/v1/namespaces", {"fieldSelector": f"metadata.name={name}"}) as response:
+            return bool(Decoder(_List).decode(await read_body(response, 2**22)).items)
+    except (Refused, Unreachable, Unreadable):
+        raise Skipped("the namespaces cannot be listed") from None
 
 
 async def _user(api: ApiServer) -> str | None:

@@ -41,6 +41,13 @@ def test_a_server_with_another_time_or_of_another_kind(tmp_path, document, told)
     assert told in line.replace("4m59s", "5m")
 
 
+def test_a_misspelt_namespace_is_named_where_the_account_can_tell(k, tmp_path):
+    wanted = ("--namespace", "default", "--namespace", "defualt")
+    (line,) = troubles("namespaces", *account(k, tmp_path, documented_rules()), *wanted)
+    assert line.startswith("warning: there is no namespace defualt;")
+    assert [each.status for each in findings("namespaces", *account(k, tmp_path, []), *wanted)] == ["skipped"]
+
+
 def test_rights_that_are_too_wide(k, tmp_path):
     assert troubles("least-privilege", *account(k, tmp_path, documented_rules())) == []
     proxy = [{"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]}]

@@ -39,6 +39,8 @@ def command(timeout: str, output: str, **given: Any) -> int:
         raise InquestError("--timeout leaves no time for any check; give one such as 30s")
 
     async def examine_and_tell() -> int:
+        # A check that runs out of time abandons its connection, whose error asyncio would log besides the finding.
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)
         async with subject_of(flags_of(given)) as subject:
             report = await examine(subject, limit)
             if output in documents.FORMATS:

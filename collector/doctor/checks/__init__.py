@@ -12,6 +12,7 @@ CHECKS: dict[str, Check] = {
     "configuration": settings.configuration,
     "serving": settings.serving,
     "credentials": api_server.credentials,
+    "namespaces": api_server.namespaces,
     "permissions": permissions.needed,
     "least-privilege": permissions.too_wide,
     "kubelets": kubelets.access,
