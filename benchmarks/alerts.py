@@ -17,8 +17,8 @@ from benchmarks.processes import Process, python
 from lab import churn
 from lab.cluster import Cluster, Object, wait
 from lab.control import Lab
+from lab.loopback import serving
 from tests.support.receivers import Receiver, receiving
-from tests.support.scripted import serving
 
 KILLS, KILLS_PER_SECOND = 500, 8
 FLOOD, FLOOD_SECONDS = 10_000, 60

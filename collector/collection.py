@@ -20,6 +20,9 @@ _BATCHING = 0.1
 _SETTLING = 0.01
 # What a crash makes the watches replay. A healthy cluster causes no other write.
 _CURSOR_INTERVAL = 2
+# Cursors that are older may expire, and then a crash loses what is not yet stored.
+_BEHIND_SECONDS = 60
+_STORING, _BEHIND = "storing", "it is over a minute behind the watches; check the database, and Inquest's CPU"
 _TIDY_INTERVAL = 60
 _USAGE_BATCHING = timedelta(seconds=10)
 # A large cluster has more readings waiting than a grace period has time for.
@@ -84,4 +87,9 @@ class Collection:
         # While a watch is away, quiet may be blindness, so nothing resolves by the clock alone.
         if not self._health.problems:
             self._pipeline.observe(Tick(clock.now()))
-        await self._pipeline.flush()
+        alarm = asyncio.get_running_loop().call_later(_BEHIND_SECONDS, self._health.failing, _STORING, _BEHIND)
+        try:
+            await self._pipeline.flush()
+        finally:
+            alarm.cancel()
+        self._health.well(_STORING)

@@ -24,7 +24,8 @@ class Collector:
 
     def _start(self) -> subprocess.Popen[bytes]:
         with self.log.open("ab") as log:
-            return subprocess.Popen(self._command, stdout=log, stderr=log)
+            # Linux shares the cores out by session, and each of the lab's servers has its own.
+            return subprocess.Popen(self._command, stdout=log, stderr=log, start_new_session=True)
 
 
 class Collectors:

@@ -1,10 +1,8 @@
 """What stands around the collectors, on loopback: the way to the API server, a kubelet and a webhook's receiver."""
 
 import asyncio
-import ssl
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -13,19 +11,6 @@ from aiohttp import web
 from lab import churn
 
 _FOR_EVER = 3600
-
-
-@asynccontextmanager
-async def serving(
-    handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], tls: ssl.SSLContext | None = None
-) -> AsyncIterator[int]:
-    runner = web.ServerRunner(web.Server(handler, handler_cancellation=True), shutdown_timeout=0.1)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-    try:
-        yield runner.addresses[0][1]
-    finally:
-        await runner.cleanup()
 
 
 @dataclass

@@ -15,9 +15,10 @@ from lab import disk, postgres
 from lab.chaos.client import Client
 from lab.chaos.collectors import Collectors
 from lab.chaos.failures import NAMESPACE, NODES
-from lab.chaos.servers import Kubelet, Receiver, Relay, serving
+from lab.chaos.servers import Kubelet, Receiver, Relay
 from lab.cluster import Cluster, node
 from lab.control import Lab
+from lab.loopback import serving
 
 _DISK_MIB = 1024
 _ACCOUNTS, _RBAC = f"api/v1/namespaces/{NAMESPACE}/serviceaccounts", "rbac.authorization.k8s.io"

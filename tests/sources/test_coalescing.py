@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from collector.sources import coalescing
-from tests.support.scripted import serving
+from lab.loopback import serving
 
 
 @pytest.mark.parametrize("then", ["end", "hang"])

@@ -10,7 +10,8 @@ from aiohttp import web
 
 from collector.sources.api import Refused, Unreachable
 from collector.sources.kept_alive import Connections
-from tests.support.scripted import Script, self_signed, serving, status, stream, until
+from lab.loopback import serving
+from tests.support.scripted import Script, self_signed, status, stream, until
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ from collector.observations import LogTail
 from collector.sources.api import ApiServer
 from collector.sources.credentials import Credentials
 from collector.sources.logs import LogFetcher
+from lab.loopback import serving
 from tests.support.lab import write_kubeconfig
 from tests.support.objects import deleting, killed, pod, seen, stamp
-from tests.support.scripted import Collected, running, serving, until
+from tests.support.scripted import Collected, running, until
 
 OF_THE_RUN, OF_THE_NEXT = f"{stamp(-3)} first\n{stamp(-1)} last\n", f"{stamp(9)} starting again\n"
 ENDED = pod(containerStatuses=killed(restarted=False))

@@ -10,11 +10,12 @@ from collector.config import Prometheus as Settings
 from collector.incidents.redaction import Redactor
 from collector.replay import analyze
 from collector.sources.prometheus import NoHistory, Prometheus, Server
+from lab.loopback import serving
 from tests.support.commands import inquest, refusal
 from tests.support.objects import MI, at, killed, pod, sample, seen
 from tests.support.prometheus import running_prometheus, series
 from tests.support.scenes import Tenant, evicted, ramp
-from tests.support.scripted import self_signed, serving
+from tests.support.scripted import self_signed
 
 WORKING_SET = "container_memory_working_set_bytes"
 

@@ -11,9 +11,10 @@ from collector.sources.api import ApiServer
 from collector.sources.credentials import Credentials
 from collector.sources.kubelet import Kubelets, Route
 from collector.sources.sampler import Sampler
+from lab.loopback import serving
 from tests.support.lab import write_kubeconfig
 from tests.support.objects import MI, at, killed, node, pod, seen, summary
-from tests.support.scripted import Collected, running, self_signed, serving, until
+from tests.support.scripted import Collected, running, self_signed, until
 
 
 def node_at(port, name="node-1"):

@@ -14,21 +14,10 @@ from collector.sources import credentials
 from collector.sources.api import ApiServer
 from collector.sources.streams import NO_OBJECT, Stream
 from collector.sources.watch import Timing, Watcher
+from lab.loopback import serving
 from tests.support.lab import write_kubeconfig
 from tests.support.objects import EPOCH
-from tests.support.scripted import (
-    Collected,
-    Script,
-    item,
-    line,
-    page,
-    running,
-    self_signed,
-    serving,
-    status,
-    stream,
-    until,
-)
+from tests.support.scripted import Collected, Script, item, line, page, running, self_signed, status, stream, until
 
 ALL_PODS = Stream(PODS)
 QUICK = Timing(watch=(1, 1), overstay=0.3, first_retry=0.01, longest_retry=0.02, retry_forbidden=0.01)

@@ -1,13 +1,19 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 
+from collector import collection
 from collector.health import Health
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.pipeline import Pipeline
+from collector.replay import NoStore
 from collector.store import engines, patient
 from collector.store.patient import PatientWriter
 from collector.store.records import Batch
 from collector.store.schema import open_for_writing
 from collector.store.writer import Writer
-from tests.support.scripted import until
+from tests.support.objects import killed, pod, seen
+from tests.support.scripted import running, until
 
 
 class Relay:
@@ -48,3 +54,20 @@ async def test_half_open_connections_are_told_of_and_cost_one_time_out_between_t
         await until(lambda: "has not answered" in health.problems.get("database", ""))
         await asyncio.wait_for(commit, 30)
         assert (health.problems, len(relay.swallowed)) == ({}, 1)
+
+
+async def test_a_flush_that_lasts_too_long_is_told_of_until_it_ends(monkeypatch):
+    monkeypatch.setattr(collection, "_BEHIND_SECONDS", 0.05)
+    health, may_commit = Health(), asyncio.Event()
+
+    class Slow(NoStore):
+        async def commit(self, batch):
+            await may_commit.wait()
+
+    health.busy(collection.COMPONENT, "starting")
+    pipeline = Pipeline(Investigator("test", Redactor()), Slow())
+    pipeline.observe(seen(pod(containerStatuses=killed())))
+    async with running(collection.Collection(pipeline, health).run()):
+        await until(lambda: "behind" in health.problems.get("storing", ""))
+        may_commit.set()
+        await until(lambda: not health.problems)

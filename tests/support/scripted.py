@@ -100,18 +100,6 @@ class Script:
 
 
 @asynccontextmanager
-async def serving(handler, tls=None):
-    """Gives the port, on loopback."""
-    runner = web.ServerRunner(web.Server(handler, handler_cancellation=True), shutdown_timeout=0.01)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-    try:
-        yield runner.addresses[0][1]
-    finally:
-        await runner.cleanup()
-
-
-@asynccontextmanager
 async def running(work):
     task = asyncio.create_task(work)
     try:
