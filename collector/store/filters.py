@@ -54,7 +54,7 @@ PARAMETERS = (
     Parameter("category", "NAME", ", ".join(Category) + ".", choices=Category),
     Parameter("cause", "NAME", "Such as memory_limit or unschedulable.", choices=Cause),
     Parameter("state", "NAME", "open, resolved, brief (a wait that ended within 2m) or withdrawn.", choices=State),
-    Parameter("text", "WORDS", 'Words or "a phrase", all to be found in the names, summary or message.', False),
+    Parameter("text", "WORDS", 'Words or "a phrase", all to be found in the names, images, message or log.', False),
     Parameter("episode", "ID", "All that one node's pressure, drain or loss took."),
     Parameter("id", "ID", "An incident's id, or the start of it."),
     Parameter("pinned", "", "Only the incidents that are pinned.", False),
@@ -151,6 +151,9 @@ class Filter:
             "pinned": [self.pinned and "true"],
         }
         return [(name, str(value)) for name, given in values.items() for value in given if value]
+
+
+STATS_FILTERS = ("since", "until", "cluster", "namespace", "workload")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from collector.incidents.story import Story
 from collector.reports import charts, figures
 from collector.reports import stats as stats_tables
 from collector.reports.formats import as_yaml
-from collector.store.filters import Filter
+from collector.store.filters import STATS_FILTERS, Filter
 from collector.store.reader import Reader
 from collector.web import usage_api
 from collector.web.api import named_bundle
@@ -65,7 +65,7 @@ async def incident(request: web.Request) -> web.Response:
 
 async def stats(request: web.Request) -> web.Response:
     reader = await reader_for(request)
-    query = Query.of(request, (*usage_api.STATS_FILTERS, *usage_api.STATS_PARAMETERS))
+    query = Query.of(request, (*STATS_FILTERS, *usage_api.STATS_PARAMETERS))
     found = await usage_api.stats_for(request, reader, query)
     return await render(request, "stats.html", stats=found, given=query.given, tables=stats_tables)
 

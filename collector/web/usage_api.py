@@ -11,14 +11,13 @@ from collector.envelopes import advice
 from collector.envelopes.record import WorkloadKey
 from collector.envelopes.template import Template
 from collector.errors import InquestError, NotFound, one_line
-from collector.store.filters import StatsQuery, storable
+from collector.store.filters import STATS_FILTERS, StatsQuery, storable
 from collector.store.reader import Reader
 from collector.store.replies import Advised, AdvisedEnvelopes, Envelopes
 from collector.web.operations import Operations, limit_of, text_of
 from collector.web.query import Query
 from collector.web.site import SITE
 
-STATS_FILTERS = ("since", "until", "cluster", "namespace", "workload")
 STATS_PARAMETERS: dict[str, dict[str, object]] = {
     "compare": {"type": "boolean", "description": "Beside the period of the same length just before."},
     "compare_since": text_of("Beside the period from this age, date or time."),

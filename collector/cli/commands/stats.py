@@ -9,13 +9,11 @@ from collector.capacity.figures import Stats
 from collector.cli import archive, documents, layout, options, prometheus, terminal
 from collector.config import Config
 from collector.reports import stats as tables
-from collector.store.filters import Filter, StatsQuery
-
-_FILTERS = ("since", "until", "cluster", "namespace", "workload")
+from collector.store.filters import STATS_FILTERS, Filter, StatsQuery
 
 
 @click.command("stats")
-@options.some_filters(*_FILTERS)
+@options.some_filters(*STATS_FILTERS)
 @options.option("--compare", is_flag=True, help="Beside the period of the same length just before.")
 @options.option("--compare-since", metavar="WHEN", help="Beside the period from then.")
 @options.option("--compare-until", metavar="WHEN", help="Beside the period until then.")
@@ -27,7 +25,7 @@ _FILTERS = ("since", "until", "cluster", "namespace", "workload")
 def command(output: str, config: Config, source: archive.Source, **flags: Any) -> None:
     """Report time Pending, the use of GPUs, and failures, for a period or for two side by side."""
     now, second_source = clock.now(), prometheus.Flags.taken_from(flags)
-    query = StatsQuery.parse(now, Filter.parse(now, **{name: flags.pop(name) for name in _FILTERS}), **flags)
+    query = StatsQuery.parse(now, Filter.parse(now, **{name: flags.pop(name) for name in STATS_FILTERS}), **flags)
 
     async def read() -> Stats:
         async with second_source.backfill(config) as backfill, source.open() as store:
