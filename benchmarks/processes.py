@@ -43,7 +43,8 @@ class Process:
 @contextmanager
 def program(*command: object) -> Iterator[Process]:
     words = list(map(str, command))
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+    # In the benchmark's session it would share one turn of the scheduler with the load.
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True) as child:
         try:
             yield Process(child.pid)
             if child.poll() is not None:

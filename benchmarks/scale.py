@@ -58,9 +58,13 @@ def _yardstick(summary: bytes) -> str:
     return f"orjson parses a summary of {len(summary) / 1024:.0f} KiB in {(time.thread_time() - began) * 5:.2f} ms"
 
 
+def measure(nodes: int, *, sampling: bool) -> None:
+    print(f"{nodes:,} nodes and {nodes * PODS_PER_NODE:,} pods, {'sampling' if sampling else '--kubelet off'}")
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run((sampled if sampling else unsampled)(nodes, Path(scratch)))
+
+
 def main() -> None:
     for nodes in SIZES:
-        for title, run in (("--kubelet off", unsampled), ("sampling", sampled)):
-            print(f"{nodes:,} nodes and {nodes * PODS_PER_NODE:,} pods, {title}")
-            with tempfile.TemporaryDirectory() as scratch:
-                asyncio.run(run(nodes, Path(scratch)))
+        measure(nodes, sampling=False)
+        measure(nodes, sampling=True)

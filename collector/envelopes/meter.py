@@ -39,6 +39,7 @@ class Meter:
         self._picture, self._redactor = picture, redactor
         self._pods: dict[str, _Known] = {}
         self._templates: dict[int, bytes] = {}
+        self._newest = b""
         self._parked: dict[str, list[Reading]] = {}  # Of pods that have not been seen yet.
         self._parked_count = 0
         self.holding = Holding()
@@ -113,9 +114,11 @@ class Meter:
         version = hash((pod.controller_uid or pod.key, pod.labels.get("controller-revision-hash"), containers))
         if version not in self._templates:
             try:
-                self._templates[version] = holding.pack(templates.of_watch_line(change.line, self._redactor))
+                packed = holding.pack(templates.of_watch_line(change.line, self._redactor))
             except Unreadable:
                 return None
+            # Alike pods with no controller are made one after another.
+            self._templates[version] = self._newest = self._newest if packed == self._newest else packed
         created_at = pod.created_at or pod.first_seen
         return _Known(pod.name, self._templates[version], created_at, "kubelet", pod.spec, version)
 

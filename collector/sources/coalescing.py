@@ -22,7 +22,7 @@ async def chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
     async for chunk in response.content.iter_any():
         before, read_at = read_at, time.monotonic()
         yield chunk
-        if read_at - before < 2 * HOLD_SECONDS and not response.content.is_eof():
+        if read_at - before < 1.25 * HOLD_SECONDS and not response.content.is_eof():
             # Pausing a TLS transport would not stop it reading, so the kernel is asked to keep quiet.
             _wake_at(connection, _ENOUGH_BYTES)
             try:
