@@ -5,6 +5,8 @@ A kubelet that refuses or is slow becomes a gap, and delays no other.
 
 import asyncio
 import logging
+import math
+import random
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -164,8 +166,9 @@ class Sampler:
 
     async def _read_config(self, target: Target) -> None:
         """Where it is not allowed, a bundle says that its thresholds are the message's or the defaults."""
-        target.config_due = time.monotonic() + _CONFIG_LIFETIME
-        await self._pacer.turn()
+        target.config_due = time.monotonic() + _CONFIG_LIFETIME * random.uniform(0.5, 1)
+        # It holds a slot, so it must not wait behind those that need one.
+        await self._pacer.turn(patience=-math.inf)
         with suppress(NoSample, Unreadable):
             reply = await self._kubelets.get(target.name, target.endpoint, "/configz")
             configured = Configured.from_reply(target.name, reply, clock.now())
