@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo run test test-node lint format chaos benchmark
+.PHONY: demo run test test-node test-deploy manifests lint format chaos benchmark
 
 demo: $(VENV)/installed
 	@$(BIN)/inquest demo $(ARGS)
@@ -15,6 +15,13 @@ test: lint
 
 test-node: $(VENV)/installed-dev
 	$(BIN)/pytest -m node -v $(ARGS)
+
+test-deploy: $(VENV)/installed-dev
+	$(BIN)/pytest -m deploy -v $(ARGS)
+
+manifests:
+	deploy/render >deploy/manifests/inquest.yaml.new
+	mv deploy/manifests/inquest.yaml.new deploy/manifests/inquest.yaml
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
