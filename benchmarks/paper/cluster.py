@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     blanks: Blanks
 
     def line(self) -> str:
-        content = self.form % (self.blanks | {"version": self.version, "now": _stamp(self.at)})
+        content = self.form % ({"version": self.version, "now": _stamp(self.at)} | self.blanks)
         return f'{{"type":"{self.type}","object":{content}}}\n'
 
 
@@ -97,7 +97,7 @@ class PaperCluster:
             self._heartbeats += 1
         while self._events and self._events[0].at < now - _EVENT_SECONDS:
             event = self._events.popleft()
-            self._note("events", now, "DELETED", event.form.replace(forms.NOW, _stamp(event.at)), event.blanks)
+            self._note("events", now, "DELETED", event.form, event.blanks | {"now": _stamp(event.at)})
         for log in self.logs.values():
             while log and log[0].at < now - _HISTORY_SECONDS:
                 log.popleft()

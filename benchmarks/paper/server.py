@@ -1,6 +1,7 @@
 """The paper cluster's API server and kubelets, over TLS."""
 
 import asyncio
+import gc
 import json
 import resource
 import socket
@@ -104,6 +105,8 @@ async def serving(folder: Path, nodes: int, history: Load) -> AsyncIterator[Serv
     try:
         for each in (api, *kubelets):
             await web.SockSite(runner, each, ssl_context=tls).start()
+        # A full collection here would be taken for the daemon's lag.
+        gc.freeze()
         yield server
     finally:
         changing.cancel()

@@ -20,6 +20,8 @@ Endpoint = tuple[str, int]
 
 # A kubelet closes a connection after 90 s of silence.
 _IDLE_SECONDS = 85
+# OpenSSL holds about 40 KiB for each.
+_MAX_IDLE = 2500
 # The callers bound their own number, and a thread is started only when all are busy.
 _MAX_THREADS = 512
 
@@ -29,7 +31,7 @@ class Connections:
         self._max_reply_bytes = max_reply_bytes
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "kubelet")
         self._idle: dict[Endpoint, tuple[float, ssl.SSLSocket]] = {}  # The oldest first.
-        self._max_idle = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+        self._max_idle = min(_MAX_IDLE, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
     async def get(self, endpoint: Endpoint, path: str, headers: Mapping[str, str], tls: ssl.SSLContext) -> bytes:
         """It follows no redirect, which could take the token to any host. The caller sets a deadline."""

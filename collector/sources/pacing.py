@@ -30,7 +30,7 @@ class Pacer:
             waiter = heapq.heappop(self._waiting)[-1]
             if not waiter.cancelled():
                 waiter.set_result(None)
-                # A timer that fired late is made up for, but idle time is not saved up.
-                self._free_at = max(self._free_at, now - 0.05) + self._spacing * (10 if self._gives_way() else 1)
+                # A timer that fired late is made up for only a little, or a busy loop would starve the watches.
+                self._free_at = max(self._free_at, now - 0.02) + self._spacing * (10 if self._gives_way() else 1)
         if self._waiting:
             self._timer = asyncio.get_running_loop().call_later(self._free_at - now, self._admit)

@@ -56,7 +56,7 @@ def command(
                 stop=stop_signal(),
             )
 
-    # Each kubelet keeps a connection, and the usual soft limit of files is 1,024.
+    # Connections to kubelets are kept, and the usual soft limit of files is 1,024.
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A full collection stops the watches and the alerts, so it is made rare and is spared the imported code.
