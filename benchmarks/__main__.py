@@ -2,10 +2,11 @@
 
 import sys
 
-from benchmarks import alerts, dumps, envelopes, exports, queries, scale, sheets, soak, storm, takeover, watching
+from benchmarks import alerts, dumps, envelopes, exports, queries, rates, scale, sheets, soak, storm, takeover, watching
 
 BENCHMARKS = {
     "watching": watching.main,
+    "rates": rates.main,
     "scale": scale.main,
     "soak": soak.main,
     "storm": storm.main,

@@ -1,6 +1,7 @@
 """The paper cluster's API server and kubelets, over TLS."""
 
 import asyncio
+import base64
 import gc
 import json
 import resource
@@ -19,7 +20,7 @@ from aiohttp import web
 from benchmarks.paper import forms
 from benchmarks.paper.cluster import Entry, Load, PaperCluster
 
-# Not the usual loopback address, whose ports other programs want.
+# Of the kubelets. Not the usual loopback address, whose ports other programs want.
 _ADDRESS = "127.0.0.2"
 _STEP_SECONDS = 0.01
 
@@ -65,7 +66,8 @@ class Server:
             response = web.StreamResponse()
             with suppress(ConnectionError):
                 await response.prepare(request)
-                await self._watch(name, int(query.get("resourceVersion", 0)), int(query["timeoutSeconds"]), response)
+                version = int(query.get("resourceVersion", self.cluster.version))
+                await self._watch(name, version, int(query.get("timeoutSeconds", 3600)), response)
             return response
         start, limit = int(query.get("continue", 0)), int(query.get("limit", 500))
         items = [] if "fieldSelector" in query else self.cluster.page(name, start, limit)
@@ -74,7 +76,7 @@ class Server:
         return web.json_response(text=f'{{"metadata":{metadata},"items":[{",".join(items)}]}}')
 
     async def _watch(self, name: str, version: int, seconds: int, response: web.StreamResponse) -> None:
-        if (log := self.cluster.logs.get(name)) is None or not version:
+        if (log := self.cluster.logs.get(name)) is None:
             await asyncio.sleep(seconds)
             return
         ends = time.monotonic() + seconds
@@ -93,10 +95,10 @@ def _after(version: int, log: deque[Entry]) -> list[Entry]:
 async def serving(folder: Path, nodes: int, history: Load) -> AsyncIterator[Server]:
     """At rest, until it is given a load."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    api, *kubelets = (socket.create_server((_ADDRESS, 0)) for _ in range(1 + nodes))
+    api, kubelets = socket.create_server(("127.0.0.1", 0)), [socket.create_server((_ADDRESS, 0)) for _ in range(nodes)]
     ports = [each.getsockname()[1] for each in kubelets]
     server = Server(PaperCluster([(_ADDRESS, port) for port in ports], history), ports, folder / "kubeconfig")
-    tls = _credentials(server.kubeconfig, f"https://{_ADDRESS}:{api.getsockname()[1]}")
+    tls = _credentials(server.kubeconfig, f"https://127.0.0.1:{api.getsockname()[1]}")
     runner = web.AppRunner(
         server.application(), access_log=None, keepalive_timeout=90, shutdown_timeout=0.1, handler_cancellation=True
     )
@@ -117,14 +119,17 @@ def _credentials(kubeconfig: Path, url: str) -> ssl.SSLContext:
     key, certificate = kubeconfig.with_name("tls.key"), kubeconfig.with_name("tls.crt")
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=paper -addext"
     files = ("-keyout", str(key), "-out", str(certificate))
-    subprocess.run([*request.split(), f"subjectAltName=IP:{_ADDRESS}", *files], check=True, capture_output=True)
-    config = {
-        "current-context": "paper",
-        "clusters": [{"name": "paper", "cluster": {"server": url, "certificate-authority": str(certificate)}}],
-        "users": [{"name": "paper", "user": {"token": "paper"}}],
-        "contexts": [{"name": "paper", "context": {"cluster": "paper", "user": "paper"}}],
-    }
-    kubeconfig.write_text(json.dumps(config))
+    subprocess.run(
+        [*request.split(), f"subjectAltName=IP:127.0.0.1,IP:{_ADDRESS}", *files], check=True, capture_output=True
+    )
+    authority = base64.b64encode(certificate.read_bytes()).decode()
+    # Laid out as the lab's is, which the peers read.
+    kubeconfig.write_text(
+        "current-context: paper\n"
+        f'clusters: [{{name: paper, cluster: {{server: "{url}", certificate-authority-data: {authority}}}}}]\n'
+        'users: [{name: paper, user: {token: "paper"}}]\n'
+        "contexts: [{name: paper, context: {cluster: paper, user: paper}}]\n"
+    )
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(certificate, key)
     return tls

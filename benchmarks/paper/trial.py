@@ -37,7 +37,7 @@ class Spell:
 
 class Trial:
     def __init__(self, server: Server, process: Process, session: aiohttp.ClientSession, database: Path) -> None:
-        self._server, self._process, self._session, self._database = server, process, session, database
+        self._server, self.process, self._session, self._database = server, process, session, database
         self._stall = 0.0
 
     async def start(self) -> str:
@@ -46,12 +46,12 @@ class Trial:
             while not await self._probe():
                 pass
         return (
-            f"ready in {time.monotonic() - began:.1f} s, with {self._process.cpu_seconds():.1f} s of CPU, "
-            f"{self._process.resident_bytes() / MIB:.0f} MiB, stall {self._stall:.2f} s"
+            f"ready in {time.monotonic() - began:.1f} s, with {self.process.cpu_seconds():.1f} s of CPU, "
+            f"{self.process.resident_bytes() / MIB:.0f} MiB, stall {self._stall:.2f} s"
         )
 
     async def hold(self, load: Load, seconds: float) -> Spell:
-        server, process = self._server, self._process
+        server, process = self._server, self.process
         server.load, server.worst_lag, server.summaries, self._stall = load, 0, 0, 0
         began, cpu = time.monotonic(), process.cpu_seconds()
         while (lasted := time.monotonic() - began) < seconds:
