@@ -37,6 +37,7 @@ chaos: $(VENV)/installed-dev
 	$(BIN)/python -m lab.chaos $(ARGS)
 
 benchmark: $(VENV)/installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:

@@ -29,7 +29,7 @@ def main() -> None:
 def _compare(lab: Lab, scratch: Path, replicas: int) -> None:
     k = churn.Hurried(lab.kubeconfig)
     commands = {
-        "Inquest": inquest(k, scratch / "watched.db"),
+        "Inquest": inquest(k, scratch / "inquest.db"),
         "bare reader": python("benchmarks.bare_watch", k.kubeconfig),
         "kubectl": program(lab.kubectl, "--kubeconfig", k.kubeconfig, "get", "pods", "-A", "-w", "-o", "name"),
         "kubernetes-asyncio": python("benchmarks.client_watch", k.kubeconfig),
@@ -50,9 +50,6 @@ def _compare(lab: Lab, scratch: Path, replicas: int) -> None:
                 f"  {name}: {cpu[name] * 1e6:.0f} µs an update, of which Inquest takes {cpu['Inquest'] / cpu[name]:.2f}"
                 f" times; {(watcher.resident_bytes() - empty[name]) / PODS / 1024:.1f} KiB a pod"
             )
-    with inquest(k, scratch / "listed.db") as daemon:
-        daemon.wait_until_idle()
-        print(f"  Inquest, listing them: {(daemon.resident_bytes() - empty['Inquest']) / PODS / 1024:.1f} KiB a pod")
 
 
 def _settled(watchers: Mapping[str, Process], measure: Callable[[Process], float]) -> dict[str, float]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import aiohttp
 
-# It adds to the time until an alert, and must be well within what a sheet allows for one watch to trail another.
-HOLD_SECONDS = 0.02
+# It adds to the time until an alert, and must be within what a sheet allows for one watch to trail another.
+HOLD_SECONDS = 0.03
 _ENOUGH_BYTES = 2**18
 
 
