@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo run test test-node test-deploy manifests lint format chaos benchmark
+.PHONY: demo run test test-node test-deploy manifests lint format chaos benchmark freeze fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/inquest demo $(ARGS)
@@ -39,6 +39,16 @@ chaos: $(VENV)/installed-dev
 benchmark: $(VENV)/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+freeze: $(VENV)/installed-dev
+	$(BIN)/python -m tests.formats.freeze $(ARGS)
+
+fuzz: $(VENV)/installed-fuzz
+	$(BIN)/python -m fuzz $(ARGS)
+
+$(VENV)/installed-fuzz: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Inquest needs Python 3.11 or later: make PYTHON=python3.11 ...")'
