@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 
-from collector import clock
+from collector import clock, heap
 from collector.health import Health
 from collector.observations import Tick
 from collector.pipeline import Pipeline
@@ -55,6 +55,7 @@ class Collection:
             if flushed - tidied > _TIDY_INTERVAL and not self._health.problems:
                 self._pipeline.investigator.review()
                 self._pipeline.forget()
+                heap.give_back()
                 tidied = flushed
         await self._flush()
         self._pipeline.measurer.gpus.settle(None)

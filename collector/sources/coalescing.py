@@ -10,8 +10,8 @@ from typing import Any
 
 import aiohttp
 
-# It adds to the time until an alert, and must be well within what a sheet allows for one watch to trail another.
-HOLD_SECONDS = 0.02
+# It adds to the time until an alert, and must be within what a sheet allows for one watch to trail another.
+HOLD_SECONDS = 0.03
 _ENOUGH_BYTES = 2**18
 
 
@@ -22,7 +22,7 @@ async def chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
     async for chunk in response.content.iter_any():
         before, read_at = read_at, time.monotonic()
         yield chunk
-        if read_at - before < 2 * HOLD_SECONDS and not response.content.is_eof():
+        if read_at - before < 1.25 * HOLD_SECONDS and not response.content.is_eof():
             # Pausing a TLS transport would not stop it reading, so the kernel is asked to keep quiet.
             _wake_at(connection, _ENOUGH_BYTES)
             try:
