@@ -25,6 +25,10 @@ class Process:
     def resident_bytes(self) -> int:
         return self._memory("VmRSS")
 
+    def heap_bytes(self) -> int:
+        """What is resident, less the pages of files. The kernel drops those when it likes, which would hide growth."""
+        return self._memory("RssAnon")
+
     def peak_bytes(self) -> int:
         return self._memory("VmHWM")
 

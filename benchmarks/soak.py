@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.paper.cluster import Load
 from benchmarks.paper.server import serving
-from benchmarks.paper.trial import trial
+from benchmarks.paper.trial import MIB, trial
 from lab.churn import PODS_PER_NODE
 
 NODES = 100
@@ -18,12 +18,12 @@ async def soak(folder: Path) -> None:
     load = Load(NODES * PODS_PER_NODE / 600, replaced=0.998, killed=0.002)
     async with serving(folder, NODES, load) as server, trial(server, folder / "soak.db") as daemon:
         print(f"{NODES} nodes and {NODES * PODS_PER_NODE:,} pods: {await daemon.start()}")
-        resident = {}
+        heap = {}
         for minute in range(_STEP, _WARMING + _MINUTES + 1, _STEP):
             spell = await daemon.hold(load, _STEP * 60)
-            resident[minute] = spell.resident
-            print(f"  to minute {minute}: {spell}")
-        print(f"After the hour, memory is {spell.resident / resident[_WARMING]:.3f} times what it was before")
+            heap[minute] = daemon.process.heap_bytes()
+            print(f"  to minute {minute}: {spell}, heap {heap[minute] / MIB:.1f} MiB")
+        print(f"After the hour, the heap is {heap[minute] / heap[_WARMING]:.3f} times what it was before")
         print(daemon.tables())
 
 

@@ -37,7 +37,7 @@ def _compare(lab: Lab, scratch: Path, replicas: int) -> None:
     }
     with ExitStack() as running:
         watchers = {name: running.enter_context(command) for name, command in commands.items()}
-        empty = _settled(watchers, Process.resident_bytes)
+        empty = _settled(watchers, Process.heap_bytes)
         churn.fill(k, PODS, replicas)
         before, began = _settled(watchers, Process.cpu_seconds), time.monotonic()
         churn.each(lambda number: churn.touch(k, number % PODS), range(UPDATES))
@@ -48,7 +48,7 @@ def _compare(lab: Lab, scratch: Path, replicas: int) -> None:
         for name, watcher in watchers.items():
             print(
                 f"  {name}: {cpu[name] * 1e6:.0f} µs an update, of which Inquest takes {cpu['Inquest'] / cpu[name]:.2f}"
-                f" times; {(watcher.resident_bytes() - empty[name]) / PODS / 1024:.1f} KiB a pod"
+                f" times; {(watcher.heap_bytes() - empty[name]) / PODS / 1024:.1f} KiB a pod"
             )
 
 
