@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benchmarks import delays, month
 from benchmarks.filling import fill
-from benchmarks.stores import postgres, site
+from benchmarks.stores import site
+from lab import postgres
 from lab.cluster import Cluster
 from lab.control import Lab
 
@@ -19,7 +20,7 @@ _MIB = 2**20
 
 def main() -> None:
     end = datetime.now(UTC)
-    with tempfile.TemporaryDirectory() as scratch, postgres() as server:
+    with tempfile.TemporaryDirectory() as scratch, postgres.running() as server:
         stores = {
             "SQLite": [f"{scratch}/{size}.db" for size in SIZES],
             "PostgreSQL": [server.new_database() for _ in SIZES],

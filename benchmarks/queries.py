@@ -16,13 +16,14 @@ from sqlalchemy import func, select, text
 
 from benchmarks import month
 from benchmarks.filling import fill
-from benchmarks.stores import Site, postgres, site
+from benchmarks.stores import Site, site
 from collector.durations import parse_duration
 from collector.incidents.bundle import Bundle, incident_id
 from collector.store import tables
 from collector.store.filters import Position
 from collector.store.schema import open_for_reading, open_for_writing
 from collector.store.writer import Writer
+from lab import postgres
 
 SIZES, TARGET = (10_000, 1_000_000), 2
 PAGE, COMMIT = 25, 25
@@ -54,7 +55,7 @@ _OVERVIEWS = ("", "since=1h", "since=24h", "since=7d", "namespace=team-7", "name
 
 def main() -> None:
     end = datetime.now(UTC)
-    with tempfile.TemporaryDirectory() as scratch, postgres() as server:
+    with tempfile.TemporaryDirectory() as scratch, postgres.running() as server:
         stores = {
             "SQLite": [f"{scratch}/{size}.db" for size in SIZES],
             "PostgreSQL": [server.new_database() for _ in SIZES],

@@ -1,6 +1,5 @@
-"""A PostgreSQL to fill, and `serve` on a store."""
+"""`serve` on a store."""
 
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,7 +8,6 @@ from http.client import HTTPConnection
 
 from benchmarks.processes import Process, python
 from lab.ports import free_port
-from tests.support.postgres import Postgres, _programs
 
 
 @dataclass(frozen=True)
@@ -42,14 +40,3 @@ def site(*command: object) -> Iterator[Site]:
             except ConnectionError:
                 time.sleep(0.2)
         yield started
-
-
-@contextmanager
-def postgres() -> Iterator[Postgres]:
-    server = Postgres(_programs())
-    server.start()
-    try:
-        yield server
-    finally:
-        server.stop()
-        shutil.rmtree(server.folder)

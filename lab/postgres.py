@@ -3,7 +3,10 @@
 import os
 import shutil
 import subprocess
+import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lab.ports import free_port
@@ -59,3 +62,16 @@ class Postgres:
         if done.returncode:
             raise RuntimeError(done.stderr)
         return done.stdout
+
+
+@contextmanager
+def running() -> Iterator[Postgres]:
+    if (found := programs()) is None:
+        raise SystemExit("PostgreSQL is not installed; install the postgresql package")
+    with tempfile.TemporaryDirectory(prefix="inquest-postgres-") as folder:
+        server = Postgres(found, Path(folder))
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()

@@ -3,26 +3,21 @@
 import shutil
 import socket
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from collector.store.schema import open_for_writing
 from lab.cluster import wait
 from lab.ports import free_port
-from lab.postgres import USER, Postgres, programs
+from lab.postgres import USER, programs, running
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    found = programs() or pytest.skip("PostgreSQL's initdb is not installed; install the postgresql package")
-    # pytest's own folders are closed to any other user.
-    with tempfile.TemporaryDirectory(prefix="inquest-postgres-") as folder:
-        server = Postgres(found, Path(folder))
-        server.start()
+    if not programs():
+        pytest.skip("PostgreSQL's initdb is not installed; install the postgresql package")
+    with running() as server:
         yield server
-        server.stop()
 
 
 @pytest.fixture
