@@ -10,7 +10,9 @@ demo: $(VENV)/installed
 run: $(VENV)/installed
 	@$(BIN)/inquest run $(ARGS)
 
+# The tests start the command hundreds of times, and PYTHONDONTWRITEBYTECODE would have it compiled at each.
 test: lint
+	$(BIN)/python -m compileall -q collector migrations lab
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 test-node: $(VENV)/installed-dev

@@ -57,6 +57,13 @@ def test_the_database_needs_no_set_up_and_is_private(tmp_path):
     assert "already" in inquest("db", "upgrade").stdout
 
 
+def _inflated(cell):
+    try:
+        return zlib.decompress(cell)
+    except zlib.error:  # A key or a digest.
+        return cell
+
+
 def test_no_secret_reaches_an_output_a_log_or_the_database(tmp_path):
     database = tmp_path / "inquest.db"
     runs = [
@@ -71,7 +78,7 @@ def test_no_secret_reaches_an_output_a_log_or_the_database(tmp_path):
     with closing(sqlite3.connect(database)) as connection:
         tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         cells = [cell for table in tables for row in connection.execute(f"SELECT * FROM {table}") for cell in row]
-    documents = b"".join(zlib.decompress(cell) for cell in cells if isinstance(cell, bytes) and len(cell) > 10)
+    documents = b"".join(_inflated(cell) for cell in cells if isinstance(cell, bytes))
     assert b"connecting with password" in documents
     assert b"CANARY" not in documents
 

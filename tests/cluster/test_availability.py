@@ -18,7 +18,7 @@ def test_standbys_take_over_from_a_killed_and_a_paused_leader_through_pgbouncer(
     with receiving() as receiver:
 
         def start():
-            return daemon("--kubelet", "off", "--webhook", receiver.url, database=pooled).ready()
+            return daemon("--kubelet", "off", "--no-logs", "--webhook", receiver.url, database=pooled).ready()
 
         def opened():
             return {

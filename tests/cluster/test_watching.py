@@ -1,5 +1,6 @@
 import gzip
 import json
+import uuid
 
 from lab import churn, scenarios
 from lab.cluster import container, node, pod, pod_path, priority, workload
@@ -42,9 +43,11 @@ def test_the_real_schedulers_preemption(k, daemon):
 
 def test_the_real_taint_manager_eviction_api_and_quota(k, daemon):
     running = daemon().ready()
-    for name in ("tainted", "drained"):
+    # The taint manager's event has no UID, so that of an earlier run of this test would pass for a namesake's.
+    tainted = f"on-tainted-{uuid.uuid4().hex[:8]}"
+    for name, resident in (("tainted", tainted), ("drained", "on-drained")):
         k.create(node(name, {"cpu": "1", "memory": "1Gi"}))
-        k.create(pod(f"web/on-{name}", nodeName=name))
+        k.create(pod(f"web/{resident}", nodeName=name))
     k.call("PATCH", "api/v1/nodes/tainted", {"spec": {"taints": [{"key": "broken", "effect": "NoExecute"}]}})
     k.call(
         "POST",
@@ -55,7 +58,7 @@ def test_the_real_taint_manager_eviction_api_and_quota(k, daemon):
         {"kind": "ResourceQuota", "metadata": {"namespace": "capped", "name": "none"}, "spec": {"hard": {"pods": "0"}}}
     )
     k.create(workload("Deployment", pod("capped/web")))
-    assert running.bundle(lambda each: each["evidence"]["events"], pod="on-tainted")["cause"] == "taint_eviction"
+    assert running.bundle(lambda each: each["evidence"]["events"], pod=tainted)["cause"] == "taint_eviction"
     assert running.bundle(pod="on-drained")["cause"] == "api_eviction"
     refused = running.bundle(cause="creation_refused")
     assert (refused["pod"], refused["workload"]) == (None, {"kind": "Deployment", "name": "web"})

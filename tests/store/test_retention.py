@@ -113,7 +113,7 @@ async def test_an_expired_time_is_a_gap_and_not_quiet(store):
 
 async def test_a_kill_that_a_pod_still_shows_does_not_come_back_until_it_happens_again(store):
     async def observe(status, when):
-        pipeline = Pipeline(Investigator("test", Redactor(), points_per_series=10), Writer(store))
+        pipeline = Pipeline(Investigator("test", Redactor(), live=True), Writer(store))
         pipeline.observe(seen(pod(containerStatuses=status), when))
         await pipeline.flush()
         return await names(store)
