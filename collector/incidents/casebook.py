@@ -4,10 +4,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from collector.incidents.evidence.dossier import Dossier
+from collector.incidents.evidence.dossier import Dossier, key_of
+from collector.incidents.evidence.events import EventRecord
 from collector.incidents.shelf import Shelf
 from collector.index import Index
 from collector.kube.meta import ObjectReference, latest
+from collector.observations import Gap
 
 _MAX_UNOPENED = 20_000
 
@@ -24,8 +26,18 @@ class Case:
     settled_at: datetime | None = None
     review_at: datetime | None = None
     samples_wanted_until: datetime | None = None
+    blind_spots_matter_until: datetime | None = None  # None while an incident is unresolved.
     unfinished: bool = True
     has_asked_needs: bool = False
+
+    def may_lie_in(self, gap: Gap) -> bool:
+        """One that is yet to be settled will look at all the gaps then."""
+        until = self.blind_spots_matter_until
+        return self.settled_at is not None and (until is None or gap.start <= until)
+
+    def may_learn_from_list(self, at: datetime) -> bool:
+        gone_at = self.dossier.gone_at
+        return gone_at is None or gone_at > at or (self.settled_at is not None and self.unfinished)
 
 
 class Casebook:
@@ -54,6 +66,13 @@ class Casebook:
             self.cases[key] = Case(dossier)
         self.changed[key] = None
         return self.cases[key]
+
+    def has_heard(self, event: EventRecord) -> bool:
+        """A list repeats an hour of events. To settle all their cases again would hold up the cursors."""
+        case = self.cases.get(key_of(event.subject))
+        return case is not None and any(
+            each.identity == event.identity and each.merged(event) == each for each in case.dossier.own_events
+        )
 
     def file(self, news: Dossier) -> None:
         if case := self.cases.get(news.key):

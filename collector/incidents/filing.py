@@ -63,12 +63,13 @@ class Clerk:
                 self._log(observation)
             case Gap(node=node_name):
                 self._picture.add_gap(observation)
-                self._book.touch(self._book.followers["node", node_name] if node_name else self._book.cases)
+                near = self._book.followers["node", node_name] if node_name else self._book.cases
+                self._book.touch(key for key in near if self._book.cases[key].may_lie_in(observation))
             case Listed():
                 self._picture.inventory.add_list(observation)
                 self._reconsider(at)
                 if observation.resource == "pods":
-                    self._book.touch(self._book.cases)
+                    self._book.touch(key for key, case in self._book.cases.items() if case.may_learn_from_list(at))
 
     def _printed(self, printed: Printed) -> None:
         match printed.change.object:
@@ -136,7 +137,7 @@ class Clerk:
             return
         if about.kind != "Pod" and event.reason not in _CREATION_REASONS:
             return
-        if not (is_routine and book.shelf.put(event)):
+        if not (book.has_heard(event) or (is_routine and book.shelf.put(event))):
             news = Dossier.of_event(event)
             if episodes.opens_a_case(event):
                 book.open(news.key, news.about)

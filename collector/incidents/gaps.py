@@ -29,6 +29,11 @@ def touches(gap: Gap, finding: Finding) -> bool:
     return gap.overlaps(finding.first_seen - AFTER, finding.resolved_at)
 
 
+def last_touched_at(resolved: Finding) -> datetime:
+    """No gap that begins later touches it."""
+    return max(resolved.last_seen + AFTER, resolved.resolved_at or resolved.last_seen)
+
+
 def gaps_of(dossier: Dossier, finding: Finding) -> list[Gap]:
     reported = [gap for gap in dossier.gaps if touches(gap, finding)]
     found = [*finding.explanation.gaps, *_missing_logs(dossier, finding)]

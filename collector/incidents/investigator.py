@@ -18,7 +18,7 @@ from collector.incidents.evidence.dossier import Dossier, Life
 from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.filing import Clerk
 from collector.incidents.finding import Finding
-from collector.incidents.gaps import touches
+from collector.incidents.gaps import last_touched_at, touches
 from collector.incidents.gathering.links import entry_of, gather_links
 from collector.incidents.gathering.neighbours import gather_censuses
 from collector.incidents.gathering.node import gather_clock, gather_node, samples_wanted_until
@@ -217,6 +217,7 @@ class Investigator:
         awaited_until = self._awaited_until(dossier)
         case.settled_at, case.unfinished = self.now, bool(unresolved or awaited_until)
         case.review_at = earliest((awaited_until, *(finding.expires_at for finding in unresolved)))
+        case.blind_spots_matter_until = None if unresolved else latest(map(last_touched_at, findings))
         case.samples_wanted_until = samples_wanted_until(dossier)
 
         owner, pod, links = owner_of(dossier), dossier.pod, dossier.links

@@ -221,6 +221,25 @@ async def test_what_an_earlier_run_left_holds_up_neither_a_new_failure_nor_the_c
     assert (sum(bool(each.resolved_at) for each in told()), after.investigator.backlog) == (120, 0)
 
 
+async def test_a_gap_and_a_new_list_wake_only_the_cases_that_they_bear_on():
+    pipeline = pipeline_on(NoStore())
+    repeat = event("BackOff", when=1, name="long-gone")
+    for name, gone_at in (("long-gone", 5), ("just-gone", 995), ("there", None)):
+        failed = pod(name, containerStatuses=killed((gone_at or 900) - 5))
+        pipeline.observe(seen(failed, gone_at or 900, "DELETED" if gone_at else "MODIFIED"))
+    pipeline.observe(seen(repeat, 2))
+    await pipeline.flush()
+
+    def woken_by(observation):
+        pipeline.observe(observation)
+        return sorted(pipeline.investigator.take_changed())
+
+    assert woken_by(Gap(source="pods", start=at(1000), end=at(1010), reason="Blind.")) == ["uid-just-gone", "uid-there"]
+    assert woken_by(Listed(at(1010), "pods")) == ["uid-there"]
+    assert woken_by(seen(repeat, 1010)) == []
+    assert woken_by(seen(repeat | {"count": 2}, 1011)) == ["uid-long-gone"]
+
+
 async def test_healthy_pods_cause_no_write_but_the_cursor():
     spy = Spy()
     pipeline = pipeline_on(spy)
