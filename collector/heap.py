@@ -1,8 +1,11 @@
 """glibc keeps the holes that replies leave between long-lived samples, so a process would grow for hours."""
 
-import ctypes
+from contextlib import suppress
 
 
 def give_back() -> None:
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(ctypes.c_size_t(0))
+    # Python may be built without ctypes, or linked statically, and only glibc has the function.
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))

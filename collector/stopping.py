@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 Work = Coroutine[Any, Any, object]
@@ -11,7 +12,8 @@ Work = Coroutine[Any, Any, object]
 def stop_signal() -> asyncio.Event:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        with suppress(NotImplementedError):  # On Windows, where Ctrl-C still cancels the work.
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
 
 

@@ -46,7 +46,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.commands.{_COMMANDS[cmd_name][0]}").command
+        try:
+            command: click.Command = importlib.import_module(f"{__name__}.commands.{_COMMANDS[cmd_name][0]}").command
+        except ModuleNotFoundError as error:
+            if error.name in ("fcntl", "resource"):
+                raise InquestError(f"`{cmd_name}` needs Linux or macOS; on Windows, run it in WSL") from None
+            raise
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
