@@ -106,3 +106,13 @@ def test_empty_lists_close_the_network_and_do_not_open_it():
     (policy,) = of_kind(rendered({"networkPolicy": {"from": [], "egressPorts": []}}), "NetworkPolicy")
     assert "ingress" not in policy["spec"]
     assert [{port["port"] for port in rule["ports"]} for rule in policy["spec"]["egress"]] == [{53}]
+
+
+def test_a_list_or_mapping_with_all_its_lines_commented_out_is_empty():
+    def without_entries(empty_list, empty_mapping):
+        lists = dict.fromkeys(("namespaces", "env", "envFrom", "volumes", "volumeMounts", "tolerations"), empty_list)
+        mappings = dict.fromkeys(("config", "affinity", "podLabels", "podAnnotations"), empty_mapping)
+        monitor = {"enabled": True, "from": empty_list, "labels": empty_mapping}
+        return rendered({**lists, **mappings, "networkPolicy": {"from": empty_list}, "serviceMonitor": monitor})
+
+    assert without_entries(None, None) == without_entries([], {})

@@ -110,7 +110,7 @@ volumeMounts:
 {{- range $v.env }}{{ $_ := unset $env .name }}{{ end }}
 {{- $own := list }}
 {{- range $name, $entry := $env }}{{ $own = append $own (set $entry "name" $name) }}{{ end }}
-{{- toYaml (concat $own $v.env) }}
+{{- toYaml (concat $own ($v.env | default list)) }}
 {{- end }}
 
 {{- define "inquest.affinity" -}}

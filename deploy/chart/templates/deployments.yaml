@@ -28,9 +28,9 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (fromYaml $selector) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (fromYaml $selector) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        checksum/config: {{ toJson .Values.config | sha256sum | quote }}
+        checksum/config: {{ .Values.config | default dict | toJson | sha256sum | quote }}
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}

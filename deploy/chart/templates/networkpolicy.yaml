@@ -1,6 +1,6 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
-{{- $from := concat $policy.from (.Values.serviceMonitor.enabled | ternary .Values.serviceMonitor.from list) }}
+{{- $from := concat ($policy.from | default list) (and .Values.serviceMonitor.enabled .Values.serviceMonitor.from | default list) }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -21,7 +21,7 @@ metadata:
   name: {{ include "inquest.name" . }}
   namespace: {{ quote .Release.Namespace }}
   labels:
-    {{- merge (dict) $monitor.labels (include "inquest.labels" . | fromYaml) | toYaml | nindent 4 }}
+    {{- merge (dict) ($monitor.labels | default dict) (include "inquest.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels:

@@ -5,7 +5,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- $own := include "inquest.labels" . | fromYaml }}
-    {{- merge $own (dict "app.kubernetes.io/component" "doctor") .Values.podLabels | toYaml | nindent 4 }}
+    {{- merge $own (dict "app.kubernetes.io/component" "doctor") (.Values.podLabels | default dict) | toYaml | nindent 4 }}
   annotations:
     # It stays until the next test, for its log.
     helm.sh/hook: test
