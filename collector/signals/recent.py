@@ -1,5 +1,6 @@
 """The recent samples of every node, in bounded memory. They stay packed until a failure asks for them."""
 
+import math
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -14,6 +15,10 @@ from collector.signals.series import Series, SeriesSet, Window
 SAMPLES_PER_NODE = 2000
 # The curve before a failure, and some minutes for the failure to be reported.
 _LIVE_SECONDS = 900
+# A live run tidies once a minute, unless failures wait to be judged, as they do while the database is away.
+_OVERDUE_SECONDS = 120
+_MAX_OVERDUE_BYTES = 32 * 2**20
+_PACKED_OVERHEAD = 500
 _MAX_UNPACKED = 4
 _POINTS = msgspec.msgpack.Decoder(list[list[Point]])
 
@@ -45,6 +50,7 @@ class RecentSeries:
         """Files come in any order, so only a live run lets samples go by their age."""
         self._live = live
         self._nodes: dict[str, list[_Packed]] = {}
+        self._wanted_from, self._overdue_bytes = math.inf, 0
         # The victims of one storm ask for much the same, one after another.
         self._unpacked: dict[tuple[str, tuple[int, ...]], NodeSeries] = {}
 
@@ -56,7 +62,9 @@ class RecentSeries:
             return
         held.insert(place, packed)
         surplus = max(0, len(held) - SAMPLES_PER_NODE)
-        if self._live:
+        if at - _LIVE_SECONDS > self._wanted_from + _OVERDUE_SECONDS and self._overdue_bytes < _MAX_OVERDUE_BYTES:
+            self._overdue_bytes += len(packed.figures) + _PACKED_OVERHEAD
+        elif self._live:
             surplus = max(surplus, bisect_left(held, at - _LIVE_SECONDS, key=lambda each: each.heard_at))
         del held[:surplus]
         self._unpacked.clear()
@@ -79,7 +87,8 @@ class RecentSeries:
         return Series([each.lag for each in self._nodes.get(node or "", ()) if each.lag])
 
     def forget(self, *, before: float) -> None:
-        """Drops the nodes that have had no sample since."""
+        """Drops the nodes that have had no sample since. No failure that is yet to be judged needs an earlier one."""
+        self._wanted_from, self._overdue_bytes = before, 0
         self._nodes = {name: held for name, held in self._nodes.items() if held[-1].heard_at >= before}
         self._unpacked.clear()
 

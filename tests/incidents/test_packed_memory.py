@@ -11,6 +11,7 @@ from collector.kube import records
 from collector.kube.records import PodRecord
 from collector.placement.inventory import Inventory
 from collector.replay import analyze
+from collector.signals import recent as recent_samples
 from collector.signals.recent import RecentSeries
 from collector.signals.sample import PodSample, Sample
 from tests.support import cases
@@ -84,6 +85,22 @@ def test_only_a_live_run_lets_samples_go_after_fifteen_minutes(live, oldest):
         points = list(recent.on("n", windows).node.within("x", windows))
         assert points[-1] == (second, 1)
     assert points[0] == (oldest, 1)
+
+
+@pytest.mark.parametrize(("budget", "oldest"), [(2**20, 0), (2**12, 2700)])
+def test_samples_wait_for_a_database_that_is_away_as_far_as_a_budget_allows(monkeypatch, budget, oldest):
+    def oldest_after(seconds):
+        for second in seconds:
+            recent.add(Sample("n", at(second), {"x": (second, 1)}), at=second)
+        return next(recent.on("n", [(0, 4000)]).node.within("x", [(0, 4000)]))[0]
+
+    monkeypatch.setattr(recent_samples, "_MAX_OVERDUE_BYTES", budget)
+    recent = RecentSeries(live=True)
+    oldest_after(range(0, 601, 30))
+    recent.forget(before=600 - 900)
+    assert oldest_after(range(630, 3601, 30)) == oldest
+    recent.forget(before=3600 - 900)
+    assert oldest_after([3630]) == 2730
 
 
 def test_replicas_share_their_parts_however_many_workloads_came_between(monkeypatch):
