@@ -36,7 +36,7 @@ def read_summary(summary: Summary, *, node: str, at: datetime) -> Sample:
     for name, measured, available, capacity in _node_figures(summary.node):
         if available is not None and 0 <= available < LARGEST_FIGURE:
             sample.available[name] = second_of(measured) or received, available
-            if capacity and capacity < LARGEST_FIGURE:
+            if capacity and 0 < capacity < LARGEST_FIGURE:
                 sample.capacity[name] = capacity
     for pod in summary.pods:
         ref = pod.pod_ref
@@ -51,9 +51,8 @@ def read_summary(summary: Summary, *, node: str, at: datetime) -> Sample:
 
 
 def _memory_capacity(memory: MemoryStats) -> int | None:
-    if memory.available_bytes is None or memory.working_set_bytes is None:
-        return None
-    return memory.available_bytes + memory.working_set_bytes
+    left, used = memory.available_bytes, memory.working_set_bytes
+    return None if left is None or used is None or left < 0 or used < 0 else left + used
 
 
 def _room(pod: PodStats) -> dict[str, tuple[int, int]]:

@@ -16,19 +16,27 @@ class Pacer:
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def turn(self, patience: float = 0) -> None:
+    def turn(self, patience: float = 0) -> asyncio.Future[None]:
         """A caller lets others pass for `patience` seconds and no longer, so none is starved."""
         waiter = asyncio.get_running_loop().create_future()
+        self._queue(waiter, patience)
+        return waiter
+
+    def hurry(self, turn: asyncio.Future[None]) -> None:
+        """Ends the patience of one that waits."""
+        if not turn.done():
+            self._queue(turn, 0)
+
+    def _queue(self, waiter: asyncio.Future[None], patience: float) -> None:
         heapq.heappush(self._waiting, (time.monotonic() + patience, next(self._arrivals), waiter))
         if self._timer is None:
             self._admit()
-        await waiter
 
     def _admit(self) -> None:
         now, self._timer = time.monotonic(), None
         while self._waiting and self._free_at <= now:
             waiter = heapq.heappop(self._waiting)[-1]
-            if not waiter.cancelled():
+            if not waiter.done():
                 waiter.set_result(None)
                 # A timer that fired late is made up for only a little, or a busy loop would starve the watches.
                 self._free_at = max(self._free_at, now - 0.02) + self._spacing * (10 if self._gives_way() else 1)

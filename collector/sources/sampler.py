@@ -59,6 +59,7 @@ class Target:
     under_pressure: bool = False
     watched_until: float = 0
     roused: asyncio.Event = field(default_factory=asyncio.Event)
+    calm_turn: asyncio.Future[None] | None = None
 
     @property
     def is_calm(self) -> bool:
@@ -118,20 +119,28 @@ class Sampler:
         target.seen_at = at
         target.under_pressure = any(each.type in PRESSURES and each.status == "True" for each in node.status.conditions)
         if not target.is_calm:
-            target.roused.set()
+            self._wake(target)
         if target.task is None:
             self._arrived.set()
 
     def _rouse(self, name: str) -> None:
         if target := self._targets.get(name):
             target.watched_until = time.monotonic() + _CLOSE_WATCH_SECONDS
-            target.roused.set()
+            self._wake(target)
+
+    def _wake(self, target: Target) -> None:
+        target.roused.set()
+        # At the cap, a calm node spends much of its time in the queue.
+        if target.calm_turn and not target.is_calm:
+            self._pacer.hurry(target.calm_turn)
+            target.calm_turn = None
 
     async def _sample_forever(self, target: Target) -> None:
         often, seldom = self._settings.interval_seconds, self._settings.calm_interval_seconds
         while True:
             if target.endpoint:
-                await self._pacer.turn(patience=seldom if target.is_calm else 0)
+                target.calm_turn = self._pacer.turn(patience=seldom) if target.is_calm else None
+                await (target.calm_turn or self._pacer.turn())
             began = time.monotonic()
             async with self._slots_for_failing if target.failures else nullcontext(), self._slots:
                 await self._sample(target)

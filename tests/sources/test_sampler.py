@@ -157,3 +157,40 @@ async def test_a_calm_node_is_left_alone_until_something_happens_on_it(sampling,
         assert count("node-1") == 2
         intake.sampler.follow(seen(pod(containerStatuses=killed())))
         await until(lambda: count("node-1") > 5)
+
+
+async def test_a_calm_node_that_waits_at_the_cap_goes_ahead_once_a_pod_fails_there(sampling, tls):
+    async def short_of_memory(request):
+        return web.json_response(summary(0, available=120 * MI))
+
+    def sampled():
+        return [each.sample.node for each in intake.of(Sampled)]
+
+    async with serving(healthy, tls) as calm, serving(short_of_memory, tls) as risky:
+        nodes = node_at(calm), *(node_at(risky, f"risky-{n}") for n in range(4))
+        async with sampling(*nodes, max_per_second=20, calm_interval_seconds=2) as intake:
+            await until(lambda: sampled().count("node-1") == 2)
+            await asyncio.sleep(2.2)
+            before = len(sampled())
+            intake.sampler.follow(seen(pod(containerStatuses=killed())))
+            await until(lambda: "node-1" in sampled()[before:])
+    assert sampled()[before:].index("node-1") < 12
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"node": {"fs": {"availableBytes": 1, "capacityBytes": -(10**400)}}},
+        {
+            "node": {},
+            "pods": [{"containers": [{"memory": {"availableBytes": 10**400, "workingSetBytes": 5 - 10**400}}]}],
+        },
+    ],
+    ids=["capacity", "limit"],
+)
+async def test_one_kubelets_absurd_figures_do_not_end_the_sampling(sampling, tls, reply):
+    async def absurd(request):
+        return web.json_response(reply)
+
+    async with serving(absurd, tls) as port, sampling(node_at(port)) as intake:
+        await until(lambda: len(intake.of(Sampled)) > 1, seconds=5)
