@@ -60,7 +60,7 @@ auth:
 tls:
   secretName: ""  # A kubernetes.io/tls Secret, to serve HTTPS.
 service:
-  type: ClusterIP
+  type: ClusterIP  # For another type, add the readers' addresses to networkPolicy.from, as an ipBlock.
   port: 8080
   ipv6: false  # For a cluster whose pods have IPv6 addresses first.
   annotations: {}
@@ -74,6 +74,7 @@ envFrom: []
 volumes: []
 volumeMounts: []
 
+# Kubernetes lets neither `value` nor `preemptionPolicy` change, so delete the PriorityClass before such an upgrade.
 priorityClass:
   create: true
   name: ""  # With create false, one that exists.
