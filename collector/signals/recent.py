@@ -51,6 +51,7 @@ class RecentSeries:
         self._live = live
         self._nodes: dict[str, list[_Packed]] = {}
         self._wanted_from, self._overdue_bytes = math.inf, 0
+        self._dropped_until: dict[str, float] = {}
         # The victims of one storm ask for much the same, one after another.
         self._unpacked: dict[tuple[str, tuple[int, ...]], NodeSeries] = {}
 
@@ -66,6 +67,8 @@ class RecentSeries:
             self._overdue_bytes += len(packed.figures) + _PACKED_OVERHEAD
         elif self._live:
             surplus = max(surplus, bisect_left(held, at - _LIVE_SECONDS, key=lambda each: each.heard_at))
+            if surplus:
+                self._dropped_until[sample.node] = held[surplus - 1].heard_at
         del held[:surplus]
         self._unpacked.clear()
 
@@ -83,6 +86,10 @@ class RecentSeries:
             self._unpacked[key] = NodeSeries(held[place] for place in key[1])
         return self._unpacked[key]
 
+    def dropped_until(self, node: str | None) -> float:
+        """When the newest sample came that a live run has let go."""
+        return self._dropped_until.get(node or "", -math.inf)
+
     def clock_lag(self, node: str | None) -> Series:
         return Series([each.lag for each in self._nodes.get(node or "", ()) if each.lag])
 
@@ -90,6 +97,7 @@ class RecentSeries:
         """Drops the nodes that have had no sample since. No failure that is yet to be judged needs an earlier one."""
         self._wanted_from, self._overdue_bytes = before, 0
         self._nodes = {name: held for name, held in self._nodes.items() if held[-1].heard_at >= before}
+        self._dropped_until = {name: at for name, at in self._dropped_until.items() if name in self._nodes}
         self._unpacked.clear()
 
 

@@ -15,7 +15,7 @@ from collector.signals import recent as recent_samples
 from collector.signals.recent import RecentSeries
 from collector.signals.sample import PodSample, Sample
 from tests.support import cases
-from tests.support.objects import Inquiry, at, event, killed, pod, seen
+from tests.support.objects import MI, Inquiry, at, event, killed, pod, sample, seen
 
 
 async def test_routine_events_give_the_same_bundles_from_the_shelf(monkeypatch):
@@ -101,6 +101,20 @@ def test_samples_wait_for_a_database_that_is_away_as_far_as_a_budget_allows(monk
     assert oldest_after(range(630, 3601, 30)) == oldest
     recent.forget(before=3600 - 900)
     assert oldest_after([3630]) == 2730
+
+
+@pytest.mark.parametrize(("first_judged", "lost"), [(1210, []), (1800, [(at(600), at(870))])])
+def test_a_curve_that_lost_its_start_before_it_was_judged_has_a_gap(first_judged, lost):
+    investigator, bundles = Investigator("test", Redactor(), live=True), []
+    for second in range(0, 1891, 10):
+        if second % 30 == 0:
+            investigator.observe(sample(second, used=50 * MI))
+        if second == 1200:
+            investigator.observe(seen(pod(containerStatuses=killed(1200)), 1200))
+        if second >= first_judged:
+            investigator.relate("uid-api")
+            bundles += investigator.settle("uid-api").revisions
+    assert [(gap.start, gap.end) for gap in bundles[-1].gaps] == lost
 
 
 def test_replicas_share_their_parts_however_many_workloads_came_between(monkeypatch):

@@ -1,6 +1,7 @@
 """The node's history and series around each failure."""
 
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 
 from collector.incidents import episodes
 from collector.incidents.evidence.dossier import Dossier, NodeClock
@@ -8,6 +9,7 @@ from collector.incidents.evidence.nodes import NodeHistory
 from collector.incidents.finding import AFTER, BEFORE
 from collector.incidents.picture import Picture
 from collector.kube.meta import latest
+from collector.observations import Gap
 from collector.signals import names
 from collector.signals.recent import RecentSeries
 from collector.signals.sample import Point
@@ -37,6 +39,7 @@ def gather_node(dossier: Dossier, picture: Picture) -> None:
     runs = joined((*curves, *(window(at - BEFORE, at) for at in moments)))
     dossier.series = _series(dossier, dossier.series, picture.series, curves, runs, dossier.clock.shift)
     dossier.backfill = _series(dossier, dossier.backfill, picture.backfill, curves, runs, 0)
+    dossier.note_gaps(_forgotten(dossier, picture.series))
 
 
 def samples_wanted_until(dossier: Dossier) -> datetime | None:
@@ -46,6 +49,17 @@ def samples_wanted_until(dossier: Dossier) -> datetime | None:
 
 def window(start: datetime, end: datetime) -> Window:
     return int(start.timestamp()), int(end.timestamp())
+
+
+def _forgotten(dossier: Dossier, samples: RecentSeries) -> Iterator[Gap]:
+    """A failure that is judged late has lost the start of its curves. One that has lost them all shows that itself."""
+    known, until = {gap.start for gap in dossier.gaps}, samples.dropped_until(dossier.node)
+    for at in episodes.turning_points(dossier):
+        start, end = window(at - BEFORE, at)
+        is_cut = start + _FAR_OFF_SECONDS < until < end and at - BEFORE not in known
+        if is_cut and not any(start <= second <= until for points in dossier.series.values() for second, _ in points):
+            ends_at, reason = datetime.fromtimestamp(until, UTC), "Samples were let go before the failure was judged."
+            yield Gap(source="summary", node=dossier.node, start=at - BEFORE, end=ends_at, reason=reason)
 
 
 def _series(
