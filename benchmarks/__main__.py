@@ -2,13 +2,28 @@
 
 import sys
 
-from benchmarks import alerts, dumps, envelopes, exports, queries, rates, scale, sheets, soak, storm, takeover, watching
+from benchmarks import (
+    alerts,
+    dumps,
+    envelopes,
+    exports,
+    leaks,
+    queries,
+    rates,
+    scale,
+    sheets,
+    soak,
+    storm,
+    takeover,
+    watching,
+)
 
 BENCHMARKS = {
     "watching": watching.main,
     "rates": rates.main,
     "scale": scale.main,
     "soak": soak.main,
+    "leaks": leaks.main,
     "storm": storm.main,
     "sheets": sheets.main,
     "queries": queries.main,

@@ -3,6 +3,7 @@
 import random
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,9 +37,10 @@ class Entry(NamedTuple):
 
 
 class PaperCluster:
-    def __init__(self, endpoints: list[tuple[str, int]], load: Load) -> None:
+    def __init__(self, endpoints: list[tuple[str, int]], load: Load, clock: Callable[[], float] = time.time) -> None:
         """It starts as an hour of this load would have left it, events included."""
-        self.version, self._began, self._random = 1, time.time(), random.Random(0)
+        self._clock = clock
+        self.version, self._began, self._random = 1, self._clock(), random.Random(0)
         self._endpoints, self._made, self._turn, self._heartbeats = endpoints, 0, 0, 0
         count, self._born = len(endpoints) * PODS_PER_NODE, _stamp(self._began - 86400)
         self.pods = [self._pod(slot, self._born) for slot in range(count)]
@@ -54,7 +56,7 @@ class PaperCluster:
 
     def page(self, resource: str, start: int, limit: int) -> list[str]:
         """Of the cluster as it is now, so it should be at rest while it is listed."""
-        common, span = {"version": self.version, "now": _stamp(time.time())}, slice(start, start + limit)
+        common, span = {"version": self.version, "now": _stamp(self._clock())}, slice(start, start + limit)
         match resource:
             case "pods":
                 return [forms.RUNNING % (pod | common) for pod in self.pods[span]]
@@ -72,7 +74,7 @@ class PaperCluster:
         return []
 
     def summary(self, node: int) -> str:
-        now, noise, pods = _stamp(time.time()), self._random.getrandbits, []
+        now, noise, pods = _stamp(self._clock()), self._random.getrandbits, []
         for slot in range(node, len(self.pods), len(self._endpoints)):
             used = (100 + slot // _REPLICAS % 200) * 2**20 + noise(22)
             figures = {"used": used, "left": _LIMIT - used, "total": 2 * used, "cpu": noise(27), "disk": noise(24)}
@@ -82,7 +84,7 @@ class PaperCluster:
         return f'{{"node":{forms.NODE_STATS % (own | {"now": now, "born": self._born})},"pods":[{",".join(pods)}]}}'
 
     def change(self, load: Load) -> None:
-        slot, now, luck = self._next_slot(), time.time(), self._random.random()
+        slot, now, luck = self._next_slot(), self._clock(), self._random.random()
         if luck < load.replaced:
             self._replace(slot, now)
         else:
@@ -91,7 +93,7 @@ class PaperCluster:
 
     def age(self) -> None:
         """Nodes report their status, events expire, and the history is cut."""
-        now, nodes = time.time(), len(self._endpoints)
+        now, nodes = self._clock(), len(self._endpoints)
         while self._heartbeats < (now - self._began) / _HEARTBEAT_SECONDS * nodes:
             self._note("nodes", now, "MODIFIED", forms.NODE, self._node(self._heartbeats % nodes))
             self._heartbeats += 1

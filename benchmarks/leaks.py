@@ -1,0 +1,72 @@
+"""Whether the pipeline keeps anything for good: ten hours of pods that come and go, on a simulated clock."""
+
+import asyncio
+import gc
+import sys
+import time
+from datetime import UTC, datetime
+
+from benchmarks.paper.cluster import Load, PaperCluster
+from collector.incidents.investigator import Investigator
+from collector.incidents.redaction import Redactor
+from collector.kube.resources import EVENTS, NODES, PODS
+from collector.observations import Change, Sampled, Tick
+from collector.pipeline import Pipeline
+from collector.replay import NoStore
+from collector.store.records import Batch
+
+_NODES, _HOURS, _CHANGES_A_MINUTE = 10, 10, 30
+_LOAD = Load(_CHANGES_A_MINUTE / 60, replaced=0.99, killed=0.01)
+_RESOURCES = (NODES, PODS, EVENTS)
+
+
+class _Sieve(NoStore):
+    async def commit(self, batch: Batch) -> None:
+        pass
+
+
+class _Run:
+    def __init__(self) -> None:
+        self._second = time.time()
+        self._cluster = PaperCluster([("127.0.0.1", 1)] * _NODES, Load(0), lambda: self._second)
+        self._pipeline = Pipeline(Investigator("paper", Redactor(), live=True), _Sieve())
+        for resource in _RESOURCES:
+            for item in self._cluster.page(resource.name, 0, sys.maxsize):
+                line = f'{{"type":"ADDED","object":{item}}}'
+                self._pipeline.observe(Change.from_line(resource, line.encode(), self._now))
+
+    async def minute(self) -> None:
+        cluster, pipeline = self._cluster, self._pipeline
+        for _ in range(_CHANGES_A_MINUTE):
+            self._second += 1 / _LOAD.changes
+            cluster.change(_LOAD)
+            cluster.age()
+            for resource in _RESOURCES:
+                while log := cluster.logs[resource.name]:
+                    pipeline.observe(Change.from_line(resource, log.popleft().line().encode(), self._now))
+        for node in range(_NODES):
+            pipeline.observe(Sampled.from_reply(f"node-{node}", cluster.summary(node).encode(), self._now))
+        pipeline.observe(Tick(self._now))
+        await pipeline.flush()
+        await pipeline.store_usage()
+        pipeline.investigator.review()
+        pipeline.forget()
+
+    @property
+    def _now(self) -> datetime:
+        return datetime.fromtimestamp(self._second, UTC)
+
+
+async def _measure() -> None:
+    run, blocks = _Run(), {}
+    for hour in range(1, _HOURS + 1):
+        for _ in range(60):
+            await run.minute()
+        gc.collect()
+        blocks[hour] = sys.getallocatedblocks()
+        print(f"  after hour {hour}: {blocks[hour]:,} blocks of memory")
+    print(f"After hour {_HOURS} there are {blocks[_HOURS] / blocks[2]:.3f} times as many as after hour 2")
+
+
+def main() -> None:
+    asyncio.run(_measure())
