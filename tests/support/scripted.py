@@ -55,13 +55,13 @@ def status(code, text="", **headers):
     return lambda _: web.Response(status=code, text=text, headers=headers)
 
 
-def stream(*chunks, then="end"):
+def stream(*chunks, then="end", pause=0.01):
     async def reply(request):
         response = web.StreamResponse()
         await response.prepare(request)
         for chunk in chunks:
             await response.write(chunk)
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(pause)
         if then == "hang":
             await asyncio.sleep(60)
         elif then == "cut":

@@ -35,11 +35,12 @@ def gather_node(dossier: Dossier, picture: Picture) -> None:
     began = [dossier.links.company.since] if dossier.links.company else []
     dossier.node_history = history.around([*moments, *began], BEFORE, AFTER)
 
-    curves = joined(window(at - BEFORE, at + AFTER) for at in episodes.turning_points(dossier))
+    turns = episodes.turning_points(dossier)
+    curves = joined(window(at - BEFORE, at + AFTER) for at in turns)
     runs = joined((*curves, *(window(at - BEFORE, at) for at in moments)))
     dossier.series = _series(dossier, dossier.series, picture.series, curves, runs, dossier.clock.shift)
     dossier.backfill = _series(dossier, dossier.backfill, picture.backfill, curves, runs, 0)
-    dossier.note_gaps(_forgotten(dossier, picture.series))
+    dossier.note_gaps(_forgotten(dossier, turns, picture.series))
 
 
 def samples_wanted_until(dossier: Dossier) -> datetime | None:
@@ -51,10 +52,10 @@ def window(start: datetime, end: datetime) -> Window:
     return int(start.timestamp()), int(end.timestamp())
 
 
-def _forgotten(dossier: Dossier, samples: RecentSeries) -> Iterator[Gap]:
+def _forgotten(dossier: Dossier, turns: list[datetime], samples: RecentSeries) -> Iterator[Gap]:
     """A failure that is judged late has lost the start of its curves. One that has lost them all shows that itself."""
     known, until = {gap.start for gap in dossier.gaps}, samples.dropped_until(dossier.node)
-    for at in episodes.turning_points(dossier):
+    for at in turns:
         start, end = window(at - BEFORE, at)
         is_cut = start + _FAR_OFF_SECONDS < until < end and at - BEFORE not in known
         if is_cut and not any(start <= second <= until for points in dossier.series.values() for second, _ in points):
