@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.releases import CURRENT, Release
+
 
 @dataclass(frozen=True)
 class Process:
@@ -45,10 +47,11 @@ class Process:
 
 
 @contextmanager
-def program(*command: object) -> Iterator[Process]:
+def program(*command: object, folder: Path | None = None) -> Iterator[Process]:
     words = list(map(str, command))
     # Linux divides CPU time by session. A separate session keeps the child from sharing with the load generator.
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True) as child:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(words, cwd=folder, stdout=quiet, stderr=quiet, start_new_session=True) as child:
         try:
             yield Process(child.pid)
             if child.poll() is not None:
@@ -57,5 +60,5 @@ def program(*command: object) -> Iterator[Process]:
             child.terminate()
 
 
-def python(*arguments: object) -> AbstractContextManager[Process]:
-    return program(sys.executable, "-m", *arguments)
+def python(*arguments: object, release: Release = CURRENT) -> AbstractContextManager[Process]:
+    return program(sys.executable, "-m", *arguments, folder=release.folder)

@@ -11,6 +11,7 @@ from pathlib import Path
 import aiohttp
 
 from benchmarks.processes import Process, python
+from benchmarks.releases import CURRENT, Release
 from benchmarks.simulated.cluster import Load
 from benchmarks.simulated.server import Server
 from lab.ports import free_port
@@ -82,9 +83,11 @@ class Daemon:
 
 
 @asynccontextmanager
-async def running_daemon(server: Server, database: Path, kubelet: str = "direct") -> AsyncIterator[Daemon]:
+async def running_daemon(
+    server: Server, database: Path, kubelet: str = "direct", release: Release = CURRENT
+) -> AsyncIterator[Daemon]:
     listen = f"127.0.0.1:{free_port()}"
     flags = ("--kubeconfig", server.kubeconfig, "--database", database, "--listen", listen, "--kubelet", kubelet)
-    with python("collector", "run", *flags, "--no-logs") as process:
+    with python("collector", "run", *flags, "--no-logs", release=release) as process:
         async with aiohttp.ClientSession(f"http://{listen}") as session:
             yield Daemon(server, process, session, database)
