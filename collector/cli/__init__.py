@@ -32,6 +32,7 @@ _COMMANDS = {
     "fit": ("fit", "Show how many replicas of a manifest would fit on the cluster."),
     "envelope": ("envelope", "Show a workload's usage, and recommend requests and limits."),
     "gate": ("gate", "Fail a CI job if a manifest requests too little or would not fit."),
+    "check-fix": ("check_fix", "Say whether a workload's latest change stopped its failures."),
     "stats": ("stats", "Report time spent Pending, GPU allocation and failure counts."),
     "coverage": ("coverage", "Show when the cluster was watched, and when it was not."),
     "alerts": ("alerts", "Show, retry or discard undelivered alerts, or send a test alert."),

@@ -19,11 +19,13 @@ from collector.incidents.model.digests import Position
 from collector.observations import Gap
 from collector.query.coverage import Coverage
 from collector.query.filters import Filter, PageCursor, StatsQuery
+from collector.query.fix_questions import fix_parameters
 from collector.query.replies import Backlog, Backlogs, Counts, Coverages, Envelopes, Gaps, Page, Related, StreamEvent
 from collector.usage.capacity.stats import Stats
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.template import Template
+from collector.usage.fixes.model import FixCheck, FixChecks, FixQuestion
 from collector.util.backoff import Backoff
 from collector.util.errors import InquestError, NotFound, error_text
 from collector.util.periods import Period
@@ -109,11 +111,12 @@ class InquestClient:
     ) -> list[Envelope]:
         if candidate is None:
             return (await self.envelopes(Filter.for_workload(key, clusters), limit=_MAX_PAGE_SIZE)).envelopes
-        path, body = (
-            f"envelopes/{'/'.join(quote(part, safe='') for part in key)}/compare",
-            msgspec.json.encode(candidate),
-        )
+        path, body = f"envelopes/{_path_of(key)}/compare", msgspec.json.encode(candidate)
         return (await self._read(path, Envelopes, [("cluster", name) for name in clusters], body)).envelopes
+
+    async def fix_checks(self, key: WorkloadKey, clusters: Sequence[str], question: FixQuestion) -> list[FixCheck]:
+        parameters = [*(("cluster", name) for name in clusters), *fix_parameters(question)]
+        return (await self._read(f"workloads/{_path_of(key)}/fix", FixChecks, parameters)).clusters
 
     async def stats(self, query: StatsQuery) -> Stats:
         return await self._read("stats", Stats, [*query.query(), _ALL_CAUSES])
@@ -213,6 +216,10 @@ async def connect(server: str, token: str | None, ca_file: Path | None) -> Async
     headers = {"Authorization": f"Bearer {token}"} if token else None
     async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=_TIMEOUT) as session:
         yield InquestClient(session, url)
+
+
+def _path_of(key: WorkloadKey) -> str:
+    return "/".join(quote(part, safe="") for part in key)
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -9,6 +9,7 @@ from datetime import timedelta
 from collector.observations import Gap, Tick
 from collector.pipeline.pipeline import Pipeline
 from collector.state.losses import USAGE
+from collector.usage.envelopes.versions import SIGHTING_SECONDS
 from collector.util import clock, heap
 from collector.util.health import Health
 
@@ -25,8 +26,6 @@ _CURSOR_INTERVAL = 2
 _BEHIND_SECONDS = 60
 _STORING, _BEHIND = "storing", "over a minute behind the watches; check the database and Inquest's CPU usage"
 _CLEANUP_INTERVAL = 60
-# After a crash, the stored history of a workload lacks up to this much of the time that its pods ran.
-_SIGHTING_INTERVAL = 1800
 _USAGE_BATCHING = timedelta(seconds=10)
 # A large cluster has more readings in memory than can be stored in a pod's grace period.
 _LAST_USAGE_SECONDS = 10
@@ -61,7 +60,7 @@ class FlushLoop:
                 self._pipeline.forget()
                 heap.malloc_trim()
                 cleaned = flushed
-            if flushed - sighted > _SIGHTING_INTERVAL and not self._health.problems:
+            if flushed - sighted > SIGHTING_SECONDS and not self._health.problems:
                 self._pipeline.measurer.meter.sightings.note_running_pods()
                 sighted = flushed
         await self._flush()

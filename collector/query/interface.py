@@ -12,6 +12,7 @@ from collector.usage.capacity.stats import Stats
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.template import Template
+from collector.usage.fixes.model import FixCheck, FixQuestion
 from collector.util.periods import Period
 
 
@@ -39,6 +40,8 @@ class IncidentReader(Protocol):
     async def envelope(
         self, key: WorkloadKey, clusters: Sequence[str] = (), candidate: Template | None = None
     ) -> list[Envelope]: ...
+
+    async def fix_checks(self, key: WorkloadKey, clusters: Sequence[str], question: FixQuestion) -> list[FixCheck]: ...
 
     async def stats(self, query: StatsQuery) -> Stats: ...
 

@@ -24,12 +24,13 @@ from collector.store.db.database import Database
 from collector.store.db.search import Search
 from collector.store.incidents import alert_backlog, counting, coverage, listing, node_series, unsampled
 from collector.store.incidents.feed import POLL_SECONDS, Feed
-from collector.store.usage import capacity, envelopes, stats
+from collector.store.usage import capacity, envelopes, fixes, stats
 from collector.usage.capacity.gpus import GpuLevels
 from collector.usage.capacity.stats import Pending, Stats
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.template import Template
+from collector.usage.fixes.model import FixCheck, FixQuestion
 from collector.util.periods import Period
 
 IncidentT = TypeVar("IncidentT", bound=Incident)
@@ -133,6 +134,10 @@ class Reader:
         """The workload's envelope in each cluster that has the workload."""
         search = self._search(Filter.for_workload(key, clusters))
         return (await envelopes.read_page(search, _MAX_CLUSTERS, candidate=candidate)).envelopes
+
+    async def fix_checks(self, key: WorkloadKey, clusters: Sequence[str], question: FixQuestion) -> list[FixCheck]:
+        """Whether the workload's latest change stopped its failures, in each cluster that has the workload."""
+        return await fixes.read_checks(self._search(Filter.for_workload(key, clusters)), question)
 
     async def measured_namespaces(self, cluster: str) -> list[str]:
         return await envelopes.read_namespaces(self._search(Filter(clusters=(cluster,))))

@@ -19,7 +19,7 @@ def merge(periods: Iterable[tuple[Time, Time]]) -> list[tuple[Time, Time]]:
     return merged
 
 
-def subtract(periods: Iterable[Period], holes: Iterable[Period]) -> list[Period]:
+def subtract(periods: Iterable[tuple[Time, Time]], holes: Iterable[tuple[Time, Time]]) -> list[tuple[Time, Time]]:
     remaining = merge(periods)
     for hole_start, hole_end in holes:
         halves = (((start, min(end, hole_start)), (max(start, hole_end), end)) for start, end in remaining)

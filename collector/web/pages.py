@@ -11,10 +11,11 @@ from collector.incidents.model.causes import Category
 from collector.incidents.model.digests import with_digests
 from collector.query.filters import STATS_FILTERS, Filter
 from collector.query.related import RelatedIncidents
-from collector.reports import charts, figures, gpu_hours
+from collector.reports import charts, figures, fixes, gpu_hours
 from collector.reports import stats as stats_tables
 from collector.reports.formats import as_yaml
 from collector.store.reader import Reader
+from collector.usage.fixes.model import FixQuestion
 from collector.util import clock
 from collector.web import usage_api
 from collector.web.api import named_bundle
@@ -38,7 +39,9 @@ async def workload(request: web.Request) -> web.Response:
     path = ("/workloads", namespace, kind, name)
     context = await _history_context(request, reader, *path, namespace=namespace, workload=f"{kind}/{name}")
     causes = (await reader.counts(context["query_filter"], ["cause"])).counts
-    context["advised_envelopes"] = await usage_api.advised(request, reader, context["query_filter"].clusters)
+    clusters, question = context["query_filter"].clusters, FixQuestion(clock.now())
+    context["advised_envelopes"] = await usage_api.advised(request, reader, clusters)
+    context |= {"fixes": fixes, "checks": await reader.fix_checks(usage_api.workload_key(request), clusters, question)}
     return await _page(
         request, reader, "workload.html", namespace=namespace, kind=kind, name=name, causes=causes, **context
     )

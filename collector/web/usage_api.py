@@ -1,4 +1,4 @@
-"""The API's operations for envelopes and stats."""
+"""The API's operations for envelopes, fixes and stats."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 
 from collector.query.filters import STATS_FILTERS, StatsQuery, storable
+from collector.query.fix_questions import parse_fix_question
 from collector.query.replies import AdvisedEnvelope, AdvisedEnvelopes, Envelopes
 from collector.store.reader import Reader
 from collector.usage.capacity.stats import Stats
@@ -13,6 +14,7 @@ from collector.usage.envelopes.recommendations import recommend
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.sizing_policy import SizingPolicy
 from collector.usage.envelopes.template import Template
+from collector.usage.fixes.model import FixChecks
 from collector.util import clock
 from collector.util.errors import InquestError, NotFound, error_text
 from collector.web.operations import CAUSES, CURSOR, Operations, limit_parameter, text_parameter
@@ -26,6 +28,10 @@ STATS_PARAMETERS: dict[str, dict[str, object]] = {
     "gpu_day_cost": {"type": "number", "minimum": 0, "description": "The cost of one GPU for one day."},
     "gpu_model_day_cost": text_parameter("The same for each model, such as H100=70,L4=12. May be repeated."),
     "team_label": text_parameter("The label that names a workload's team. The default is `team`."),
+}
+_FIX_PARAMETERS = {
+    "changed_at": text_parameter("When the fix was made, if not by a rollout: an age or a time."),
+    "min_time": text_parameter("The shortest time without failures that counts. The default is 10m."),
 }
 _FILTERS = ("cluster", "namespace", "workload")
 _PAGE_SIZE, _MAX_PAGE_SIZE = 50, 200
@@ -50,7 +56,7 @@ async def get_envelope(request: web.Request, reader: Reader, query: QueryParamet
 
 
 async def advised(request: web.Request, reader: Reader, clusters: Sequence[str]) -> list[AdvisedEnvelope]:
-    found = await reader.envelope(_key(request), clusters)
+    found = await reader.envelope(workload_key(request), clusters)
     return [AdvisedEnvelope(envelope, recommend(envelope, envelope.versions[0], SizingPolicy())) for envelope in found]
 
 
@@ -63,7 +69,16 @@ async def compare_template(request: web.Request, reader: Reader, query: QueryPar
         raise InquestError(f"the request body is not a valid template: {error_text(error)}") from None
     # A reply that depended on the environment values would let a reader test guesses at them.
     candidate = candidate.without_env_values()
-    return Envelopes(await reader.envelope(_key(request), query.filter().clusters, candidate), None)
+    return Envelopes(await reader.envelope(workload_key(request), query.filter().clusters, candidate), None)
+
+
+@operations.add(
+    "check_fix", "/workloads/{namespace}/{kind}/{name}/fix", FixChecks, ("cluster", "cause"), **_FIX_PARAMETERS
+)
+async def check_fix(request: web.Request, reader: Reader, query: QueryParameters) -> FixChecks:
+    """Say whether a workload's latest change stopped its failures. The list is empty if no version is stored."""
+    question = parse_fix_question(clock.now(), *map(query.one, _FIX_PARAMETERS), query.given.get("cause", ()))
+    return FixChecks(await reader.fix_checks(workload_key(request), query.filter().clusters, question))
 
 
 @operations.add("get_stats", "/stats", Stats, STATS_FILTERS, **STATS_PARAMETERS, causes=CAUSES)
@@ -82,5 +97,5 @@ async def stats_for(request: web.Request, reader: Reader, query: QueryParameters
     return stats
 
 
-def _key(request: web.Request) -> WorkloadKey:
+def workload_key(request: web.Request) -> WorkloadKey:
     return WorkloadKey(*(storable(request.match_info[field]) for field in WorkloadKey._fields))

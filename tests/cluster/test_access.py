@@ -55,6 +55,7 @@ REQUESTS = {
     "/api/v1/stats": ["/api/v1/stats", "/api/v1/stats?namespace=shop"],
     "/api/v1/envelopes": ["/api/v1/envelopes"],
     "/api/v1/envelopes/{namespace}/{kind}/{name}": [CHECKOUT],
+    "/api/v1/workloads/{namespace}/{kind}/{name}/fix": ["/api/v1/workloads/shop/Deployment/checkout/fix"],
     # The routes below have separate tests.
     "/api/v1/envelopes/{namespace}/{kind}/{name}/compare": [],
     "/api/v1/alerts": [],

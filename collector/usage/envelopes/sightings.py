@@ -12,10 +12,10 @@ from collector.kube.records import PodRecord
 from collector.state.cluster_state import ClusterState
 from collector.usage.envelopes.buffer import ReadingSource, unpack
 from collector.usage.envelopes.keys import envelope_key
+from collector.usage.envelopes.pod_time import PodLife, PodTime
 from collector.usage.envelopes.record import WorkloadKey
-from collector.usage.envelopes.versions import DeployedVersion, without_injected
+from collector.usage.envelopes.versions import HASH_LABELS, DeployedVersion, without_injected
 
-_HASH_LABELS = ("pod-template-hash", "controller-revision-hash", "rollouts-pod-template-hash")
 # Reading a controller takes time for each of its pods, so kills that come together share one reading of a large one.
 _LARGE_CONTROLLER, _REUSE_FOR = 100, timedelta(seconds=10)
 Sighting = tuple[WorkloadKey, DeployedVersion]
@@ -25,6 +25,7 @@ class MeteredPod(ReadingSource):
     spec: PodSpec
     template_key: int
     is_unready: bool = False
+    was_ready: bool = False
     running_since: int = 0  # When the last of its running containers started, in seconds since the epoch.
 
 
@@ -41,13 +42,15 @@ class Sightings:
     def add_pod(self, pod: Pod, record: PodRecord, metered: MeteredPod, *, is_new: bool) -> None:
         """An update to a pod that goes on running, and has never restarted, returns at once."""
         is_ending = record.deleting_since or record.ended_at or record.gone_at
-        if (metered.running_since and not record.restarts and not is_ending) or not (uid := record.controller_uid):
+        became_ready = not metered.was_ready and record.ready_at is not None
+        is_routine = metered.running_since and not (record.restarts or is_ending or became_ready)
+        if is_routine or not (uid := record.controller_uid):
             return
         running_since = metered.running_since if is_ending else _running_since(pod)
-        if is_new or is_ending or running_since != metered.running_since:
+        if is_new or is_ending or became_ready or running_since != metered.running_since:
             self._controllers.setdefault(record.namespace, set()).add(uid)
             self._note_change(record)
-        metered.running_since = running_since
+        metered.running_since, metered.was_ready = running_since, record.ready_at is not None
         for container, at, is_kill in _failures_in(pod, record) if record.restarts else ():
             self.add_failure(record, container, TimeSpan(at, at), is_kill=is_kill)
 
@@ -139,6 +142,7 @@ class Sightings:
     def _versions(self, pods: list[PodRecord]) -> Iterator[DeployedVersion]:
         """Of pods with one controller, oldest first."""
         versions: dict[int, DeployedVersion] = {}
+        lives: dict[str | int, tuple[DeployedVersion, list[PodLife]]] = {}
         for pod in pods:
             if pod.created_at is None or (metered := self._metered(pod.key)) is None:
                 continue
@@ -148,7 +152,7 @@ class Sightings:
                 template=known.template if known else without_injected(unpack(metered.template)),
                 first_pod_at=pod.created_at,
                 seen_until=until,
-                owners={pod.labels[label]: pod.controller_uid for label in _HASH_LABELS if label in pod.labels},
+                owners={pod.labels[label]: pod.controller_uid for label in HASH_LABELS if label in pod.labels},
                 longest_run=TimeSpan(since, until) if metered.running_since and since < until else None,
                 completions=[pod.ended_at] if pod.ended_at and pod.phase == "Succeeded" else [],
                 failures=dict(self._failures.get(pod.key, {})),
@@ -157,13 +161,28 @@ class Sightings:
                 known.add(seen)
             else:
                 versions[metered.template_key] = seen
+            # A pod that was resized in place has a template of its own, but the hash of the others.
+            group = lives.setdefault(next(iter(seen.owners), metered.template_key), (known or seen, []))
+            group[1].append(_life(pod, pod.created_at, until, is_live=until == self._state.now and not _end_of(pod)))
+        for version, of_version in lives.values():
+            version.pod_time = PodTime.of(f"{pods[0].controller_uid}/{next(iter(version.owners), '')}", of_version)
         return iter(versions.values())
 
     def _seen_until(self, pod: PodRecord) -> datetime:
-        if ended := earliest((pod.deleting_since, pod.ended_at, pod.gone_at)):
+        if ended := _end_of(pod):
             return ended
         is_missing = self._state.inventory.missing_since(pod.namespace, pod.at) is not None
         return pod.at if is_missing else self._state.now or pod.at
+
+
+def _end_of(pod: PodRecord) -> datetime | None:
+    return earliest((pod.deleting_since, pod.ended_at, pod.gone_at))
+
+
+def _life(pod: PodRecord, created_at: datetime, until: datetime, *, is_live: bool) -> PodLife:
+    """A pod that never became ready gets no traffic, so its time proves nothing, unless it failed or finished."""
+    ran_from = (pod.bound_at or created_at) if pod.restarts or (pod.ended_at and pod.node) else pod.ready_at
+    return PodLife(int(created_at.timestamp()), ran_from and int(ran_from.timestamp()), int(until.timestamp()), is_live)
 
 
 def _running_since(pod: Pod) -> int:

@@ -10,8 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from collector.incidents.evidence.stored_usage import ContainerFailures, TimeSpan, VersionChange
+from collector.usage.envelopes.pod_time import PodTime
 from collector.usage.envelopes.template import Template, comparable, differences
 
+HASH_LABELS = ("pod-template-hash", "controller-revision-hash", "rollouts-pod-template-hash")
+# How often pods that keep running are stored. After a crash, a history lacks up to this much of the time that they ran.
+SIGHTING_SECONDS = 1800
 _MAX_VERSIONS, _MAX_HASHES, _MAX_COMPLETIONS, _MAX_CHANGES = 6, 12, 3, 20
 
 
@@ -25,6 +29,7 @@ class DeployedVersion(msgspec.Struct, kw_only=True, omit_defaults=True):
     longest_run: TimeSpan | None = None  # In which no container of the pod restarted.
     completions: list[datetime] = []  # When the latest pods succeeded.
     failures: dict[str, ContainerFailures] = {}  # By container.
+    pod_time: PodTime | None = None
 
     def add(self, other: "DeployedVersion") -> None:
         self.first_pod_at = min(self.first_pod_at, other.first_pod_at)
@@ -35,6 +40,9 @@ class DeployedVersion(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.completions = sorted({*self.completions, *other.completions})[-_MAX_COMPLETIONS:]
         for name, failures in other.failures.items():
             self.failures[name] = failures.joined(self.failures.get(name, ContainerFailures()))
+        if other.pod_time:
+            self.pod_time = self.pod_time or PodTime()
+            self.pod_time.add(other.pod_time)
 
 
 class VersionHistory(msgspec.Struct, omit_defaults=True):

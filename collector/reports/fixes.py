@@ -1,0 +1,47 @@
+"""Builds the table that sets a workload's versions side by side."""
+
+from collections.abc import Callable, Iterator
+
+from collector.reports.table import Table, duration_cell
+from collector.usage.fixes.model import FailureRate, FixCheck, VersionPeriod
+from collector.util import humanize
+
+_MAX_CHANGES = 5
+
+
+def _rate(rate: FailureRate) -> str:
+    if not rate.count or rate.per_pod_hour is None:
+        return f"{rate.count:,}"
+    shown = f"{rate.per_pod_hour:,.0f}" if rate.per_pod_hour >= 10 else f"{rate.per_pod_hour:.2g}"
+    return f"{rate.count:,} ({shown} a pod-hour)"
+
+
+_ROWS: dict[str, Callable[[VersionPeriod], object]] = {
+    "Since": lambda period: period.since,
+    "Pods ran, in all": lambda period: duration_cell(period.pod_seconds),
+    "Kills": lambda period: _rate(period.kills),
+    "Evictions": lambda period: _rate(period.evictions),
+    "Waits": lambda period: _rate(period.waits),
+    "Last failure": lambda period: period.last_failure_at or "none",
+    "Memory headroom": lambda period: None if period.memory_headroom is None else f"{period.memory_headroom:.0%}",
+}
+
+
+def side_by_side(check: FixCheck) -> Table:
+    """One column for each period, with the current one first."""
+    heading = ("Version", *(_title(check, index) for index in range(len(check.periods))))
+    return Table(heading, [(name, *map(cell, check.periods)) for name, cell in _ROWS.items()])
+
+
+def changes(check: FixCheck) -> Iterator[str]:
+    for index, period in enumerate(check.periods):
+        if period.changes is not None:
+            shown = [humanize.truncate(change, 200) for change in period.changes[:_MAX_CHANGES]]
+            more = [f"and {len(period.changes) - len(shown)} more"] if len(period.changes) > len(shown) else []
+            what = "; ".join(shown + more) or "the time that you gave. The pod template is the same"
+            yield f"{_title(check, index)}: {'rolled back; ' if period.is_rollback else ''}{what}."
+
+
+def _title(check: FixCheck, index: int) -> str:
+    place, version = ("Current", "Previous")[index] if index < 2 else f"{index} back", check.periods[index].version
+    return f"{place} ({version.removeprefix(f'{check.name}-')})" if version else place

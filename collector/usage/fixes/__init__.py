@@ -1,0 +1,1 @@
+"""Answers whether a change to a workload stopped its failures."""
