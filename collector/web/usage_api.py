@@ -77,7 +77,8 @@ async def compare_template(request: web.Request, reader: Reader, query: QueryPar
 )
 async def check_fix(request: web.Request, reader: Reader, query: QueryParameters) -> FixChecks:
     """Say whether a workload's latest change stopped its failures. The list is empty if no version is stored."""
-    question = parse_fix_question(clock.now(), *map(query.one, _FIX_PARAMETERS), query.given.get("cause", ()))
+    changed_at, min_time = map(query.one, _FIX_PARAMETERS)
+    question = parse_fix_question(clock.now(), changed_at, min_time, query.given.get("cause", ()))
     return FixChecks(await reader.fix_checks(workload_key(request), query.filter().clusters, question))
 
 

@@ -46,14 +46,15 @@ def test_a_bad_rollout_and_its_undoing_are_not_fixed_then_too_early_then_fixed(k
 
     # The new pod never becomes ready, so the old one stays, and the undoing creates no pod.
     kubectl("set", "image", "deployment/web", "main=web:2")
-    ended = {"reason": "OOMKilled", "exitCode": 137, "startedAt": now(), "finishedAt": now()}
-    start("web:2", containerStatuses=[is_running | {"restartCount": 1, "lastState": {"terminated": ended}}])
+    for run in range(1, 6):
+        ended = {"reason": "OOMKilled", "exitCode": 137, "containerID": f"containerd://{run}", "finishedAt": now()}
+        start("web:2", containerStatuses=[is_running | {"restartCount": run, "lastState": {"terminated": ended}}])
     wait_for("not_fixed")
     assert "main: image from web:1 to web:2" in check_fix(expect=1).stdout
 
     kubectl("rollout", "undo", "deployment/web")
     wait(lambda: checks()[0]["periods"][0]["is_rollback"], 120, "the rollback")
-    assert "Too early: it failed once in" in check_fix(expect=3).stdout
+    assert "Too early: it used to fail every" in check_fix(expect=3).stdout
     check = json.loads(check_fix("--min-time", "20s", "--wait", "10m", "-o", "json", expect=0).stdout)
-    assert (check["answer"], [period["kills"]["count"] for period in check["periods"]]) == ("fixed", [0, 1, 0])
+    assert (check["answer"], [period["kills"]["count"] for period in check["periods"]]) == ("fixed", [0, 5, 0])
     assert "no versions of shop/Deployment/typo" in refusal("check-fix", "shop/deploy/typo", "--server", running.url)

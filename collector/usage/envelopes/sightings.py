@@ -182,7 +182,8 @@ def _end_of(pod: PodRecord) -> datetime | None:
 def _life(pod: PodRecord, created_at: datetime, until: datetime, *, is_live: bool) -> PodLife:
     """A pod that never became ready gets no traffic, so its time proves nothing, unless it failed or finished."""
     ran_from = (pod.bound_at or created_at) if pod.restarts or (pod.ended_at and pod.node) else pod.ready_at
-    return PodLife(int(created_at.timestamp()), ran_from and int(ran_from.timestamp()), int(until.timestamp()), is_live)
+    ran_second = int(ran_from.timestamp()) if ran_from else None
+    return PodLife(int(created_at.timestamp()), ran_second, int(until.timestamp()), is_live)
 
 
 def _running_since(pod: Pod) -> int:
