@@ -35,7 +35,7 @@ WORKDIR /var/lib/inquest
 # A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
 # A base that lacks a shared library fails here, and not in the cluster.
-RUN inquest run --help >/dev/null && python -c "import cel_expr_python.cel"
+RUN inquest run --help >/dev/null && python -c "import cel_expr_python.cel, collector.mcp.server"
 EXPOSE 8080
 ENTRYPOINT ["inquest"]
 CMD ["run"]

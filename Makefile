@@ -29,8 +29,8 @@ test-deploy: $(VENV)/installed-dev
 
 # hatchling needs `editables` for an editable install.
 lock: | $(BIN)/uv
-	$(LOCK) $(ARGS) pyproject.toml --extra dev --extra cel -o requirements/dev.txt
-	$(LOCK) $(ARGS) pyproject.toml --extra cel --constraint requirements/dev.txt --no-annotate -o requirements/runtime.txt
+	$(LOCK) $(ARGS) pyproject.toml --extra dev --extra cel --extra mcp -o requirements/dev.txt
+	$(LOCK) $(ARGS) pyproject.toml --extra cel --extra mcp --constraint requirements/dev.txt --no-annotate -o requirements/runtime.txt
 	{ $(BIN)/python -c '$(BUILD_REQUIRES)'; echo editables; } | \
 	  $(LOCK) $(ARGS) - --constraint requirements/dev.txt --no-annotate -o requirements/build.txt
 

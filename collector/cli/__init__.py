@@ -36,6 +36,7 @@ _COMMANDS = {
     "stats": ("stats", "Report time spent Pending, GPU allocation and failure counts."),
     "coverage": ("coverage", "Show when the cluster was watched, and when it was not."),
     "alerts": ("alerts", "Show, retry or discard undelivered alerts, or send a test alert."),
+    "mcp": ("mcp", "Offer read-only tools to an assistant, over MCP."),
     "record": ("record", "Record a cluster's objects, events and usage to a file."),
     "schema": ("schema", "Print the JSON Schema of an export."),
     "db": ("db", "Upgrade, copy, back up or prune the database."),

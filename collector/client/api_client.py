@@ -69,7 +69,11 @@ class InquestClient:
         return result
 
     async def count(self, filters: Filter) -> int:
-        return (await self._read("counts", Counts, [*filters.query(), _ALL_CAUSES])).total
+        return (await self.counts(filters)).total
+
+    async def counts(self, filters: Filter, by: Sequence[str] = (), *, limit: int | None = None) -> Counts:
+        grouping = [("by", ",".join(by)), ("limit", str(limit or ""))]
+        return await self._read("counts", Counts, [*filters.query(), *grouping, _ALL_CAUSES])
 
     async def bundle(self, incident_id: str) -> Bundle | None:
         try:

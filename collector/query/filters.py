@@ -243,6 +243,14 @@ def decode_envelope_cursor(cursor: str) -> tuple[str, ...]:
         raise BadFilter(_BAD_CURSOR) from None
 
 
+def parse_workload_key(text: str, namespace: str | None = None) -> WorkloadKey:
+    parts = [storable(part) for part in text.split("/")]
+    parts = [namespace, *parts] if namespace and len(parts) == 2 else parts
+    if len(parts) != 3 or not all(parts):
+        raise InquestError(f"{text!r} is not NAMESPACE/KIND/NAME; give one such as shop/Deployment/checkout")
+    return WorkloadKey(parts[0], canonical_kind(parts[1]) or parts[1], parts[2])
+
+
 def parse_count_fields(given: Sequence[str]) -> list[str]:
     fields = list(dict.fromkeys(storable(name) for names in given for name in names.split(",") if name))
     if unknown := [name for name in fields if name not in COUNT_FIELDS and not name.startswith(LABEL_FIELD)]:

@@ -7,7 +7,7 @@ from collector.incidents.model.bundle import Bundle, Incident
 from collector.observations import Gap
 from collector.query.coverage import Coverage
 from collector.query.filters import Filter, PageCursor, StatsQuery
-from collector.query.replies import Backlog, Envelopes, Page, StreamEvent
+from collector.query.replies import Backlog, Counts, Envelopes, Page, StreamEvent
 from collector.usage.capacity.stats import Stats
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.record import WorkloadKey
@@ -22,6 +22,8 @@ class IncidentReader(Protocol):
     async def page(self, filters: Filter, *, limit: int, after: PageCursor | None = None) -> Page: ...
 
     async def count(self, filters: Filter) -> int: ...
+
+    async def counts(self, filters: Filter, by: Sequence[str] = (), *, limit: int | None = None) -> Counts: ...
 
     async def bundle(self, incident_id: str) -> Bundle | None: ...
 

@@ -28,6 +28,12 @@ async def find_incident(reader: IncidentReader, prefix: str, cluster: str | None
     return found[0]
 
 
+async def find_bundle(reader: IncidentReader, prefix: str, cluster: str | None = None) -> Bundle:
+    if bundle := await reader.bundle((await find_incident(reader, prefix, cluster)).id):
+        return bundle
+    raise NotFound(f"the incident {prefix} was just deleted by retention")
+
+
 @dataclass(frozen=True)
 class Selection:
     """The incidents to export: those in `ids`, or all that match `filters` if `ids` is empty."""

@@ -1,10 +1,12 @@
-"""Builds the table that sets a workload's versions side by side."""
+"""Presents a check of a fix: a workload's versions side by side, and what changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from collector.reports.table import Table, duration_cell
+from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.fixes.model import FailureRate, FixCheck, VersionPeriod
 from collector.util import humanize
+from collector.util.errors import InquestError
 
 _MAX_CHANGES = 5
 
@@ -25,6 +27,18 @@ _ROWS: dict[str, Callable[[VersionPeriod], object]] = {
     "Last failure": lambda period: period.last_failure_at or "none",
     "Memory headroom": lambda period: None if period.memory_headroom is None else f"{period.memory_headroom:.0%}",
 }
+
+
+def only_check(key: WorkloadKey, checks: Sequence[FixCheck]) -> FixCheck:
+    # Not `NotFound`: a pipeline would read its exit code as "not fixed".
+    if not checks:
+        raise InquestError(
+            f"no versions of {key} are stored; check the name. Bare pods, and training jobs with roles, have none"
+        )
+    if len(checks) > 1:
+        clusters = ", ".join(check.cluster for check in checks)
+        raise InquestError(f"{key} is in several clusters ({clusters}); name the cluster")
+    return checks[0]
 
 
 def side_by_side(check: FixCheck) -> Table:

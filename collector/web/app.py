@@ -9,6 +9,7 @@ from collector.util.errors import InquestError
 from collector.web import (
     api,
     browser_security,
+    mcp_route,
     oidc_sign_in,
     openapi,
     pages,
@@ -52,6 +53,7 @@ def create_app(site: Site) -> web.Application:
         for operation in OPERATIONS:
             app.router.add_route(operation.method, base + operation.path, operation.handle)
         app.add_routes([web.post(f"{base}/sign-in", sign_in.sign_in), web.post(f"{base}/sign-out", sign_in.sign_out)])
+        app.router.add_post(f"{base}/mcp", mcp_route.post)
     if site.prefix:
         app.router.add_get(site.prefix, pages.ROUTES["/"])
     return app

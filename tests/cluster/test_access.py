@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from collector.mcp.server import TOOLS
 from collector.observations import Gap
 from collector.reports.formats import FORMATS
 from collector.util import clock
@@ -18,6 +19,7 @@ from collector.web import kubernetes_auth
 from collector.web import site as web_site
 from collector.web.app import create_app
 from lab.cluster import Cluster, pod, wait
+from tests.support import assistants
 from tests.support.commands import inquest
 from tests.support.documents import parse
 from tests.support.incidents import incident
@@ -60,6 +62,7 @@ REQUESTS = {
     "/api/v1/envelopes/{namespace}/{kind}/{name}/compare": [],
     "/api/v1/alerts": [],
     "/metrics": [],
+    "/mcp": [],
     "/api/v1/nodes/{name}/series": [],
     "/api/v1/stream": [],
 }
@@ -133,7 +136,7 @@ def test_every_route_needs_a_valid_token_and_hides_other_namespaces(site, tokens
     for token in (None, "not-a-token", tokens.everything[:-4] + "AAAA"):
         path, method = (
             route.format(id=OOM, name="real-node", namespace="a", kind="b"),
-            "POST" if route.endswith("/compare") else "GET",
+            "POST" if route.endswith(("/compare", "/mcp")) else "GET",
         )
         assert site.get(path, token, method=method).status == 401
     for path in REQUESTS[route]:
@@ -142,6 +145,23 @@ def test_every_route_needs_a_valid_token_and_hides_other_namespaces(site, tokens
             reply = site.get(path, token)
             assert reply.status in (200, 404), path
             assert [secret for secret in SECRETS if secret in reply.text] == [], path
+
+
+async def test_no_tool_of_an_assistant_shows_another_namespace(site, tokens):
+    async def secrets_seen(token):
+        seen = {}
+        async with assistants.over_http(site.url, token) as client:
+            for name, arguments in assistants.calls("shop/Deployment/checkout", OOM, EVICTION, REFUSAL, DISK_EVICTION):
+                text = (await client.call_tool(name, arguments)).content[0].text
+                # An error repeats what the caller asked for.
+                secrets = {secret for secret in SECRETS if secret in text and secret not in str(arguments)}
+                is_answered = "checkout" in str(arguments) and '"error"' not in text
+                seen[name] = seen.get(name, set()) | secrets | ({"checkout"} if is_answered else set())
+        return seen
+
+    assert all((await secrets_seen(tokens.everything)).values())
+    for token in (tokens.web, tokens.nothing):
+        assert await secrets_seen(token) == {name: set() for name in TOOLS}
 
 
 def test_cluster_wide_figures_need_access_to_all_namespaces(site, tokens):

@@ -13,10 +13,11 @@ from tests.support.lab import ROOT
 
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 RUNTIME = PYPROJECT["project"]["dependencies"]
+EXTRAS = PYPROJECT["project"]["optional-dependencies"]
 WANTED = {
     "build": PYPROJECT["build-system"]["requires"],
-    "runtime": RUNTIME + PYPROJECT["project"]["optional-dependencies"]["cel"],
-    "dev": RUNTIME + PYPROJECT["project"]["optional-dependencies"]["dev"],
+    "runtime": RUNTIME + EXTRAS["cel"] + EXTRAS["mcp"],
+    "dev": RUNTIME + EXTRAS["dev"],
 }
 HASHED_PIN = re.compile(r"([\w.\[\],-]+==[^\s/]+(?: ; [^/]+?)?)(?: +--hash=sha256:[0-9a-f]{64})+")
 

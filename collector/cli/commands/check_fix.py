@@ -8,15 +8,15 @@ from datetime import timedelta
 import click
 
 from collector.cli.async_command import AsyncCommand
-from collector.cli.flags import data_source, options, usage_policy
+from collector.cli.flags import data_source, options
 from collector.cli.output import documents, layout, terminal
+from collector.query.filters import parse_workload_key
 from collector.query.fix_questions import parse_fix_question
 from collector.query.interface import IncidentReader
 from collector.reports import fixes as tables
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.fixes.model import FixCheck, FixQuestion
 from collector.util import clock
-from collector.util.errors import InquestError
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ async def command(
       kubectl -n shop rollout status deployment/checkout && inquest check-fix shop/deployment/checkout --wait 2h
     """
     key, question = (
-        usage_policy.workload_key(workload, namespace),
+        parse_workload_key(workload, namespace),
         parse_fix_question(clock.now(), changed_at, min_time, cause),
     )
     deadline = question.now + options.duration_type("--wait", wait)
@@ -71,16 +71,7 @@ async def command(
 
 
 async def _check(reader: IncidentReader, key: WorkloadKey, cluster: str | None, question: FixQuestion) -> FixCheck:
-    checks = await reader.fix_checks(key, [cluster] if cluster else [], question)
-    # Not `NotFound`: a pipeline would read its exit code as "not fixed".
-    if not checks:
-        raise InquestError(
-            f"no versions of {key} are stored; check the name. Bare pods, and training jobs with roles, have none"
-        )
-    if len(checks) > 1:
-        clusters = ", ".join(check.cluster for check in checks)
-        raise InquestError(f"{key} is in several clusters ({clusters}); choose one with --cluster")
-    return checks[0]
+    return tables.only_check(key, await reader.fix_checks(key, [cluster] if cluster else [], question))
 
 
 def _render(check: FixCheck) -> Iterator[str]:

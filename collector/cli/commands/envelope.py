@@ -14,7 +14,7 @@ from collector.config.file import Config
 from collector.kube.decoding import Unreadable
 from collector.kube.kinds import OF_KUBERNETES
 from collector.kube.workload_kind import WorkloadKind
-from collector.query.filters import Filter
+from collector.query.filters import Filter, parse_workload_key
 from collector.query.replies import AdvisedEnvelope, Envelopes
 from collector.reports import envelopes as tables
 from collector.sources.files import inputs
@@ -78,7 +78,7 @@ async def command(
         return
     if (output == "json-patch") != (filename is not None):
         raise InquestError("-o json-patch and -f go together, because the patch has positions from the manifest")
-    asked, table = usage_policy.workload_key(workload, namespace), config.kinds()
+    asked, table = parse_workload_key(workload, namespace), config.kinds()
     key = roles.resolved(asked, table)
     async with source.open() as reader:
         found = await reader.envelope(key, clusters)

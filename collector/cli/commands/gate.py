@@ -17,6 +17,7 @@ from collector.kube.decoding import Unreadable
 from collector.kube.policy import LimitRange, ResourceQuota
 from collector.placement.gang import Gang, Workload, roles_of
 from collector.placement.manifests import WorkloadManifest
+from collector.query.filters import parse_workload_key
 from collector.usage.envelopes import roles, template
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.record import RESOURCES, WorkloadKey
@@ -88,7 +89,7 @@ async def _evaluate(
     verdict = GateVerdict(passed=True, workloads=[])
     if manifests:
         _warn_of_missing_objects(target, is_live=not flags["paths"])
-        keys = [roles.resolved(usage_policy.workload_key(text), config.kinds()) for text in substitutes]
+        keys = [roles.resolved(parse_workload_key(text), config.kinds()) for text in substitutes]
         wanted = _envelope_keys(manifests, keys)
         envelopes = await _read_envelopes(source, wanted, cluster_name, config) if policy.resources else {}
         candidates = []

@@ -6,8 +6,7 @@ from collector.cli.async_command import AsyncCommand
 from collector.cli.flags import data_source, options
 from collector.cli.output import detail, documents
 from collector.incidents.model.digests import with_digests
-from collector.reports.exporting import find_incident
-from collector.util.errors import NotFound
+from collector.reports.exporting import find_bundle
 
 
 @click.command("show", cls=AsyncCommand)
@@ -18,9 +17,7 @@ from collector.util.errors import NotFound
 async def command(incident_id: str, output: str, cluster: str | None, source: data_source.DataSource) -> None:
     """Show one incident: its cause, next steps, evidence and timeline. A unique prefix of the ID is enough."""
     async with source.open() as reader:
-        bundle = await reader.bundle((await find_incident(reader, incident_id, cluster)).id)
-        if bundle is None:
-            raise NotFound(f"the incident {incident_id} was just deleted by retention")
+        bundle = await find_bundle(reader, incident_id, cluster)
         related = await reader.related(bundle)
     if output == "text":
         click.echo("\n".join(detail.render(bundle, related)))

@@ -1,4 +1,4 @@
-"""The flags for sizing requests and limits, and the arguments that select a workload's envelope."""
+"""The flags for sizing requests and limits, and the choice of a workload's envelope."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,10 +7,7 @@ from functools import wraps
 from typing import Any
 
 from collector.cli.flags import options
-from collector.kube.kinds import canonical_kind
-from collector.query.filters import storable
 from collector.usage.envelopes.envelope import Envelope
-from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.sizing_policy import SizingPolicy
 from collector.util.errors import InquestError
 
@@ -31,14 +28,6 @@ def flags(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(policy=policy, **rest)
 
     return with_policy
-
-
-def workload_key(text: str, namespace: str | None = None) -> WorkloadKey:
-    parts = [storable(part) for part in text.split("/")]
-    parts = [namespace, *parts] if namespace and len(parts) == 2 else parts
-    if len(parts) != 3 or not all(parts):
-        raise InquestError(f"{text!r} is not NAMESPACE/KIND/NAME; give one such as shop/Deployment/checkout")
-    return WorkloadKey(parts[0], canonical_kind(parts[1]) or parts[1], parts[2])
 
 
 def single_envelope(envelopes: Sequence[Envelope]) -> Envelope | None:
