@@ -7,11 +7,12 @@ from collector.incidents.model.bundle import Bundle, Incident
 from collector.observations import Gap
 from collector.query.coverage import Coverage
 from collector.query.filters import Filter, PageCursor, StatsQuery
-from collector.query.replies import Backlog, Envelopes, Page, StreamEvent
+from collector.query.replies import Backlog, Counts, Envelopes, Page, StreamEvent
 from collector.usage.capacity.stats import Stats
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.template import Template
+from collector.usage.fixes.model import FixCheck, FixQuestion
 from collector.util.periods import Period
 
 
@@ -21,6 +22,8 @@ class IncidentReader(Protocol):
     async def page(self, filters: Filter, *, limit: int, after: PageCursor | None = None) -> Page: ...
 
     async def count(self, filters: Filter) -> int: ...
+
+    async def counts(self, filters: Filter, by: Sequence[str] = (), *, limit: int | None = None) -> Counts: ...
 
     async def bundle(self, incident_id: str) -> Bundle | None: ...
 
@@ -39,6 +42,8 @@ class IncidentReader(Protocol):
     async def envelope(
         self, key: WorkloadKey, clusters: Sequence[str] = (), candidate: Template | None = None
     ) -> list[Envelope]: ...
+
+    async def fix_checks(self, key: WorkloadKey, clusters: Sequence[str], question: FixQuestion) -> list[FixCheck]: ...
 
     async def stats(self, query: StatsQuery) -> Stats: ...
 
