@@ -34,6 +34,7 @@ class AuditResult:
     sent_again: int = 0  # With the same event id, which at-least-once delivery allows.
     seconds: float = 0
     gap_seconds: float = 0
+    compacted_seconds: float = 0
     faults: Counter[str] = field(default_factory=Counter)
     # Each list below holds pod names, and must be empty.
     missed_silently: list[str] = field(default_factory=list)
@@ -67,6 +68,7 @@ class AuditResult:
             "Recoveries": f"{len(self.recoveries)}, with {sum(lists for lists, _ in self.recoveries):,} lists "
             f"and {sum(size for _, size in self.recoveries):,} bytes",
             "Time inside reported gaps": f"{self.gap_seconds:,.0f} s",
+            "  whose history was gone": f"{self.compacted_seconds:,.0f} s",
             "Alerts": f"{self.alerts:,}, and {self.sent_again:,} sent again under the same id",
             **{name: f"{len(pods):,} {' '.join(pods[:5])}" for name, pods in self.violations.items()},
             "Tracebacks": str(self.tracebacks),
@@ -95,7 +97,8 @@ async def check(testbed: Testbed, caused: Sequence[Failure], faults: Counter[str
             feed = await connection.execute(select(changes.id, changes.pod, changes.revision).order_by(changes.number))
     result = compare(caused, incidents, list(gaps), testbed.receiver.openings)
     compacted = [period for period, gap in gaps.items() if COMPACTED in gap.reason]
-    result.missed_after_compaction = compare(caused, incidents, compacted, {}).missed_in_a_gap
+    lost = compare(caused, incidents, compacted, {})
+    result.missed_after_compaction, result.compacted_seconds = lost.missed_in_a_gap, lost.gap_seconds
     result.recoveries = testbed.collectors.recoveries
     latest: dict[str, int] = {}
     for incident_id, pod, revision in feed:
