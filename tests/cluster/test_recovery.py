@@ -49,3 +49,19 @@ def test_a_cluster_too_large_to_list_again_is_searched_pod_by_pod_and_keeps_its_
     found = {bundle["pod"]["name"]: bundle["cause"] for bundle in bundles}
     assert found == {f"app-{number}": "memory_limit" for number in range(3)}
     assert any("used up its budget" in gap["reason"] for bundle in bundles for gap in bundle["gaps"])
+
+
+@pytest.mark.slow(seconds=20)
+def test_the_failures_after_a_compaction_are_found_and_those_before_it_are_in_a_gap(k, lab, daemon, tmp_path):
+    churn.fill(k, 6)
+    assert daemon("--kubelet", "off").ready().stop() == 0
+    kill_and_delete(k, range(3))
+    oldest = k.create(churn.manifest(6))["metadata"]["resourceVersion"]
+    kill_and_delete(k, range(3, 6))
+    lab("compact", oldest)
+    lab("restart-apiserver")
+
+    recovered(daemon("--kubelet", "off").ready())
+    bundles = exported(tmp_path / "inquest.db")
+    assert sorted(bundle["pod"]["name"] for bundle in bundles) == ["app-3", "app-4", "app-5"]
+    assert any("no longer has the history" in gap["reason"] for bundle in bundles for gap in bundle["gaps"])

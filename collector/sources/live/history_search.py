@@ -13,7 +13,7 @@ from collector.kube.event import Event
 from collector.kube.resources import EVENTS
 from collector.kubeclient.api import ApiError, ApiServer, Unreachable
 from collector.kubeclient.listing import read_list
-from collector.kubeclient.streams import Stream
+from collector.kubeclient.streams import NO_OBJECT, Stream
 from collector.observations import Change
 from collector.sources.live.pod_history import PodHistory, PodList, PodState, hides_restart
 from collector.sources.live.watch_progress import version_number
@@ -27,6 +27,12 @@ COMPACTED = "the API server no longer has the history"
 
 class Incomplete(Exception):
     """The search has stopped. The text says why."""
+
+
+class _Compacted(Incomplete):
+    def __init__(self, version: int) -> None:
+        super().__init__(COMPACTED)
+        self.version = version
 
 
 @dataclass
@@ -44,34 +50,56 @@ class HistorySearch:
         self._has_skipped = False
 
     async def run(self) -> None:
-        """Returns only if no failure can have been missed. What was found is in the history either way."""
-        history = self._history
+        """Returns only if no failure after `history.oldest` can have been missed. What was found is kept anyway."""
+        while self._history.oldest < self._history.end:
+            try:
+                await self._search()
+                break
+            except _Compacted as refused:
+                self._history.drop_before(await self._oldest_kept(after=refused.version))
+        if self._has_skipped:
+            raise Incomplete("an object in the API server's history could not be read")
+
+    async def _search(self) -> None:
+        history, objects = self._history, self.cost.objects
         # The oldest version is compacted first. Without it nothing can be compared, so it is outside the budget.
-        history.add_list(history.start, await self._pods_at(history.start, self._stream))
-        self._max_objects += self.cost.objects
-        lists = (history.end - history.start) // 2
+        history.add_list(history.oldest, await self._pods_at(history.oldest, self._stream))
+        self._max_objects += self.cost.objects - objects
+        lists = (history.end - history.oldest) // 2
         if lists > self._budget.max_lists or lists * history.size > self._budget.max_objects:
             await self._follow_known_pods()
         while versions := history.next_versions():
             for version in versions:
                 self._check_budget(history.size)
                 history.add_list(version, await self._pods_at(version, self._stream))
-        if self._has_skipped:
-            raise Incomplete("an object in the API server's history could not be read")
+
+    async def _oldest_kept(self, *, after: int) -> int:
+        """Bisects for where the compaction ended. Each request looks up one key that does not exist."""
+        nothing = replace(self._stream, namespace=self._stream.namespace or "default", field_selector=NO_OBJECT)
+        compacted, kept = after, self._history.end
+        while kept - compacted > 1:
+            self._check_budget(0)
+            middle = (compacted + kept) // 2
+            try:
+                await self._pods_at(middle, nothing)
+                kept = middle
+            except _Compacted:
+                compacted = middle
+        return kept
 
     async def _follow_known_pods(self) -> None:
         """For a cluster that is too large to list many times. etcd finds one pod by its name at almost no cost."""
         history, events = self._history, await self._events_by_pod()
-        at_start, at_end = history.at_start, history.at_end
-        deleted = {uid for uid, state in at_start.items() if uid not in at_end and not state.has_ended}
-        restarted = {uid for uid, state in at_end.items() if hides_restart(state, at_start)}
-        unseen = events.keys() - at_start.keys() - at_end.keys()
+        at_oldest, at_end = history.at_oldest, history.at_end
+        deleted = {uid for uid, state in at_oldest.items() if uid not in at_end and not state.has_ended}
+        restarted = {uid for uid, state in at_end.items() if hides_restart(state, at_oldest)}
+        unseen = events.keys() - at_oldest.keys() - at_end.keys()
         warned = {uid for uid, found in events.items() if any(event.type == "Warning" for event in found)}
         for uid in sorted(deleted | restarted | unseen, key=lambda uid: (uid not in warned, uid)):
-            state = at_end.get(uid) or at_start.get(uid) or await self._find_by_events(events[uid])
+            state = at_end.get(uid) or at_oldest.get(uid) or await self._find_by_events(events[uid])
             if state and uid not in at_end:
                 state = await self._last_state(state)
-            while state and hides_restart(state, at_start):
+            while state and hides_restart(state, at_oldest):
                 state = await self._pod_at(state.version - 1, state.namespace, state.name, uid)
 
     async def _events_by_pod(self) -> dict[str, list[Event]]:
@@ -81,7 +109,7 @@ class HistorySearch:
         def add(change: Change) -> None:
             self._check_budget(self._budget.max_objects // 2)
             event = change.object
-            if isinstance(event, Event) and event.subject.uid and history.start < _version(event) <= history.end:
+            if isinstance(event, Event) and event.subject.uid and history.oldest < _version(event) <= history.end:
                 events[event.subject.uid].append(event)
 
         with suppress(Incomplete):
@@ -101,7 +129,7 @@ class HistorySearch:
 
     async def _last_state(self, state: PodState) -> PodState:
         """Bisects for the last version before the pod's deletion."""
-        present, absent = max(state.version, self._history.start), self._history.end
+        present, absent = max(state.version, self._history.oldest), self._history.end
         while absent - present > 1 and not state.has_ended:
             middle = (present + absent) // 2
             if later := await self._pod_at(middle, state.namespace, state.name, state.uid):
@@ -114,7 +142,7 @@ class HistorySearch:
         self._check_budget(1)
         escaped = name.translate({ord(sign): f"\\{sign}" for sign in "\\,="})
         stream = replace(self._stream, namespace=namespace, field_selector=f"metadata.name={escaped}")
-        return (await self._pods_at(max(version, self._history.start), stream)).get(uid)
+        return (await self._pods_at(max(version, self._history.oldest), stream)).get(uid)
 
     async def _pods_at(self, version: int, stream: Stream) -> PodList:
         pods: PodList = {}
@@ -143,7 +171,8 @@ class HistorySearch:
                 listed, _ = await read_list(self._api, stream, clock.now(), count, self._skip, version)
             except ApiError as error:
                 if error.is_expired:
-                    raise Incomplete(COMPACTED) from None
+                    self.cost.lists += 1
+                    raise _Compacted(version_number(version or "")) from None
                 if error.code not in (401, 429) and error.code < 500:
                     raise Incomplete(f"the API server answered {error.code} to a list of its history") from None
             except Unreachable:

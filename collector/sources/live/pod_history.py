@@ -7,7 +7,7 @@ There is no I/O here. `recovery.py` makes the requests.
 """
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ from collector.observations import Change
 _WRITES_OF_AN_UNSEEN_POD = 3
 # For a pod that only the later list shows: its creation, and a status that was then replaced.
 _WRITES_OF_A_NEW_POD = 2
+# A creationTimestamp is rounded down to a second. It is set before validating webhooks, whose timeout is usually 10 s.
+_CREATION_TO_WRITE = timedelta(seconds=11)
 
 
 class PodState(NamedTuple):
@@ -32,14 +34,16 @@ class PodState(NamedTuple):
     is_bound: bool
     is_stopping: bool
     has_ended: bool
+    created_at: datetime | None
 
     @classmethod
     def of(cls, pod: Pod) -> "PodState":
         meta, has_ended = pod.metadata, pod.status.phase in FINISHED_PHASES
         runs = {status.name: count for status in pod.status.containers if (count := _ended_runs(status))}
         is_stopping = has_ended or bool(meta.deletion_timestamp or pod.status.condition("DisruptionTarget"))
+        is_bound, created_at = bool(pod.spec.node_name), meta.creation_timestamp
         return cls(
-            meta.uid, meta.namespace, meta.name, meta.version, runs, bool(pod.spec.node_name), is_stopping, has_ended
+            meta.uid, meta.namespace, meta.name, meta.version, runs, is_bound, is_stopping, has_ended, created_at
         )
 
 
@@ -55,6 +59,7 @@ PodList = dict[str, PodState]  # By UID, without the pods that the outage left u
 class PodHistory:
     def __init__(self, start: int) -> None:
         self.start, self.end = start, start
+        self.oldest = start  # The versions before it are compacted.
         self.at_end: PodList = {}
         self.found: dict[int, Change] = {}  # The states that no watch delivered, by version.
         self._unchanged: set[int] = set()
@@ -67,8 +72,8 @@ class PodHistory:
         return len(self._unchanged) + len(self.at_end)
 
     @property
-    def at_start(self) -> PodList:
-        return self._lists[self.start]
+    def at_oldest(self) -> PodList:
+        return self._lists[self.oldest]
 
     def add_current(self, change: Change) -> None:
         """Takes an item of the list that ends the outage."""
@@ -94,6 +99,17 @@ class PodHistory:
 
     def add_list(self, version: int, pods: PodList) -> None:
         self._lists[version] = pods
+
+    def drop_before(self, version: int) -> None:
+        """Gives up on the versions before this one. The states that were found there stay."""
+        self.oldest = version
+        self._lists = {listed: pods for listed, pods in self._lists.items() if listed >= version}
+
+    def known_since(self) -> datetime | None:
+        """A time after the write of the oldest version. A version has no time, but a pod that was created later has."""
+        later = (state for pods in self._lists.values() for state in pods.values() if state.uid not in self.at_oldest)
+        first = min((state.created_at for state in later if state.created_at), default=None)
+        return first + _CREATION_TO_WRITE if first else None
 
     def next_versions(self) -> list[int]:
         """The middle of each span between two lists that could still hide a failure, oldest first."""

@@ -19,7 +19,7 @@ from collector.kube.pod import Pod
 from collector.kubeclient.api import ApiServer
 from collector.kubeclient.streams import Stream
 from collector.observations import Change, Cursor, Gap
-from collector.sources.live.history_search import HistorySearch, Incomplete
+from collector.sources.live.history_search import COMPACTED, HistorySearch, Incomplete
 from collector.sources.live.pod_history import PodHistory
 from collector.sources.live.source import ObservationHandler
 from collector.util import humanize, instruments
@@ -105,7 +105,7 @@ class Recovery:
             return str(stop)
         except TimeoutError:
             return "the search of the API server's history ran out of time"
-        return None
+        return COMPACTED if outage.history.oldest > outage.history.start else None
 
     async def _deliver(self, outage: Outage) -> None:
         # The list that ended the outage must stay the newest state of every pod.
@@ -120,7 +120,12 @@ class Recovery:
             self._handler.observe(replace(outage.gap, source=crashes.GAP_SOURCE, reason=_UNREAD_LOGS))
 
     def _report_gap(self, outage: Outage, problem: str) -> None:
-        self._handler.observe(replace(outage.gap, reason=f"{outage.gap.reason} Recovery stopped because {problem}."))
+        gap = outage.gap
+        known_since = outage.history.known_since() if problem == COMPACTED else None
+        # A time before the outage means that the API server's clock differs from ours.
+        if known_since and gap.end and gap.start < known_since < gap.end:
+            gap = replace(gap, end=known_since)
+        self._handler.observe(replace(gap, reason=f"{gap.reason} Recovery stopped because {problem}."))
 
 
 def _has_crashed(change: Change, *, since: datetime) -> bool:

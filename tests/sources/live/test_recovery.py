@@ -1,6 +1,7 @@
 """Recovery against a scripted history, for what the lab cannot show on demand. tests/cluster has the real server."""
 
 import asyncio
+import itertools
 from contextlib import aclosing
 
 import pytest
@@ -10,7 +11,7 @@ from collector.config.file import RecoverySettings
 from collector.kube.resources import PODS
 from collector.kubeclient.api import ApiServer
 from collector.kubeclient.credentials import Credentials
-from collector.kubeclient.streams import Stream
+from collector.kubeclient.streams import NO_OBJECT, Stream
 from collector.observations import Change, Cursor, Gap
 from collector.sources.live import history_search
 from collector.sources.live.pod_history import PodHistory
@@ -81,7 +82,6 @@ async def test_an_event_leads_to_a_pod_that_neither_end_has_and_the_budget_holds
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
-        (status(410), "no longer has the history"),
         (status(400), "answered 400"),
         (page(END), "does not list at an old resourceVersion"),
     ],
@@ -91,6 +91,48 @@ async def test_the_first_refusal_ends_the_search_with_a_gap(recover, reply, reas
     ((gap,), (request,)) = handler.gaps, requests
     assert (gap.start, gap.end, request.query["resourceVersion"]) == (at(0), at(60), str(START))
     assert reason in gap.reason
+
+
+async def test_a_history_that_is_all_compacted_costs_a_few_lookups_and_leaves_the_whole_gap(recover):
+    handler, requests = await recover(status(410))
+    (gap,) = handler.gaps
+    assert (gap.start, gap.end, "no longer has the history" in gap.reason) == (at(0), at(60), True)
+    assert len(requests) <= 21
+    assert {request.query["fieldSelector"] for request in requests[1:]} == {NO_OBJECT}
+
+
+def compacted_below(oldest, *, after_requests=0, created=20):
+    """A pod is created at version 1030, fails at 1031 and is deleted at 1032."""
+    count = itertools.count()
+
+    def reply(request):
+        version = int(request.query.get("resourceVersion", END))
+        if next(count) >= after_requests and version < oldest:
+            return status(410)(request)
+        meta = {
+            "name": "brief",
+            "uid": "u",
+            "resourceVersion": str(version),
+            "creationTimestamp": at(created).isoformat(),
+        }
+        item = {"metadata": meta, "status": {"phase": "Running" if version == 1030 else "Failed"}}
+        is_listed = version in (1030, 1031) and "fieldSelector" not in request.query
+        return page(version, *[item] * is_listed)(request)
+
+    return reply
+
+
+@pytest.mark.parametrize("after_requests", [0, 2], ids=["before the search", "during the search"])
+async def test_what_a_compaction_left_is_searched_and_the_gap_ends_there(recover, after_requests):
+    handler, _ = await recover(compacted_below(1017, after_requests=after_requests), end=1040)
+    assert handler.of(Change)[-1].object.status.phase == "Failed"
+    assert [(gap.start, gap.end) for gap in handler.gaps] == [(at(0), at(31))]
+
+
+@pytest.mark.parametrize(("created", "budget"), [(-3600, {}), (3600, {}), (20, {"max_lists": 10})])
+async def test_a_wrong_clock_or_an_unfinished_search_leaves_the_whole_gap(recover, created, budget):
+    handler, _ = await recover(compacted_below(1017, created=created), end=1040, **budget)
+    assert [(gap.start, gap.end) for gap in handler.gaps] == [(at(0), at(60))]
 
 
 async def test_an_unreadable_pod_leaves_the_gap(recover):
