@@ -195,9 +195,11 @@ class InquestClient:
         detail = msgspec.json.decode(await response.content.read(2**16), type=_Problem).detail
         if status == 401:
             return InquestError(f"{self._name} needs a token or rejected yours; set --token-file or INQUEST_TOKEN")
+        if status == 404 and path.startswith("incidents/"):
+            return NotFound(detail)
         if status == 404:
-            # Every other path that this client uses always exists, so a 404 there means a wrong path prefix.
-            return NotFound(detail) if path.startswith("incidents/") else self._not_inquest(" (HTTP 404)")
+            fix = "check the URL and its path in --server, or upgrade the server if it is older than this command"
+            return InquestError(f"{self._name} is not an Inquest API that has this route (HTTP 404); {fix}")
         return (ServerUnavailable if status >= 500 else InquestError)(f"{self._name}: {detail}")
 
     def _not_inquest(self, status: str = "") -> InquestError:
