@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from collector.kernel.reports import Report
+from collector.kube.audit import AuditRequest
 from collector.kube.availability import Unavailable
 from collector.kube.configz import Configz, KubeletConfig
 from collector.kube.decoding import Decoder, parse_json
@@ -159,6 +160,13 @@ class XidSeen(msgspec.Struct):
     happened_at: Annotated[datetime, msgspec.Meta(tz=True)]
 
 
+class Audited(msgspec.Struct):
+    """A request in the API server's audit log. It says nothing of the cluster's state, so no time passes by it."""
+
+    at: datetime
+    request: AuditRequest
+
+
 class Gap(msgspec.Struct, frozen=True, kw_only=True):
     """A period in which something could not be seen."""
 
@@ -211,6 +219,7 @@ Observation = (
     | KubeletConfigured
     | LogTail
     | XidSeen
+    | Audited
     | Gap
     | RecordedPeriod
     | Tick

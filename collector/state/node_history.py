@@ -148,10 +148,20 @@ class NodeHistory(msgspec.Struct, omit_defaults=True):
         """Whether the node was taken out of service on purpose. A repair also cordons a node, but after it failed."""
         if state := self._last_state_up(at):
             return state.value.is_cordoned
-        # Only a running kubelet writes these events.
+        return self.reported_cordon(at) is not None
+
+    def reported_cordon(self, at: datetime) -> datetime | None:
+        """When the kubelet first reported the cordon that held at this time. It reports it again when it restarts."""
         cordons = [event for event in self.events if event.reason in ("NodeSchedulable", "NodeNotSchedulable")]
-        changes = [(time, event.reason) for event in cordons for time in event.times if time <= at]
-        return bool(changes) and max(changes)[1] == "NodeNotSchedulable"
+        since = None
+        for time, reason in sorted((time, event.reason) for event in cordons for time in event.times if time <= at):
+            since = (since or time) if reason == "NodeNotSchedulable" else None
+        return since
+
+    @property
+    def is_unschedulable(self) -> bool:
+        last = self.states[-1] if self.states else None
+        return last is not None and last.value.spec.unschedulable and not (self.gone_at and self.gone_at >= last.since)
 
     def not_ready_since(self, at: datetime) -> datetime | None:
         return next((transition.at for transition in self._outage(at) if transition.status != "True"), None)

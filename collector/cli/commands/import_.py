@@ -11,6 +11,8 @@ from collector.cli.flags import options, prometheus
 from collector.cli.inputs import input_files
 from collector.config.file import Config
 from collector.incidents.model.bundle import Bundle
+from collector.kube.audit import AuditRequest
+from collector.observations import Audited, Observation
 from collector.pipeline.replay import replay
 from collector.query.filters import Filter
 from collector.query.grouping import IncidentState
@@ -47,11 +49,12 @@ class _ImportWriter(Writer):
 def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config, **flags: Any) -> None:
     """Find the incidents in recordings, kubectl dumps or exports, and store them. A second import adds nothing.
 
-    A PATH is a file, a folder, an archive or - for standard input.
+    A PATH is a file, a folder, an archive or - for standard input. An API audit log names who evicted each pod,
+    whether it is imported before or after the incidents.
     """
     contents = input_files.contents(paths)
     # Read one item first, so that input with no Kubernetes data fails before a database is created.
-    items = chain(list(islice(contents, 1)), contents)
+    first, audited = list(islice(contents, 1)), set[AuditRequest]()
     is_new: dict[str, bool] = {}
     withdrawn: dict[str, bool] = {}
     prometheus_flags, redactor = prometheus.PrometheusFlags(**flags), config.redactor()
@@ -60,7 +63,7 @@ def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config
         async with prometheus_flags.backfill(config) as backfill, open_for_writing(database) as store:
             writer = _ImportWriter(store, is_new)
             await replay(
-                items,
+                map(note_request, chain(first, contents)),
                 writer,
                 cluster=cluster,
                 redactor=redactor,
@@ -69,6 +72,11 @@ def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config
                 kinds=config.kinds(),
             )
         return store.name
+
+    def note_request(item: Observation | Bundle) -> Observation | Bundle:
+        if isinstance(item, Audited):
+            audited.add(item.request)
+        return item
 
     def count(bundle: Bundle) -> None:
         is_new.setdefault(bundle.id, bundle.revision == 1)
@@ -79,3 +87,5 @@ def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config
     added = sum(is_new[key] and not is_withdrawn for key, is_withdrawn in withdrawn.items())
     revised = sum(not is_new[key] for key in withdrawn)
     click.echo(f"{humanize.plural(added, 'incident')} added and {revised:,} revised in {name}")
+    if audited:
+        click.echo(f"The audit log has {humanize.plural(len(audited), 'request')} to evict a pod or change a cordon.")

@@ -8,7 +8,7 @@ from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.bundle import TimelineEntry
 from collector.incidents.model.causes import Category, Cause
 from collector.incidents.model.finding import QUIET_PERIOD, Finding
-from collector.incidents.rules import node_pressure_eviction, removals, scheduler_rejection
+from collector.incidents.rules import evictors, node_pressure_eviction, removals, scheduler_rejection
 from collector.incidents.rules.removals import Removal, cause_of, explain_removal
 from collector.kube.meta import earliest
 from collector.signals.node_usage import UsageMetric
@@ -85,6 +85,8 @@ def _took_effect(record: FailureRecord, notice: Notice, cause: Cause) -> bool:
     pod = record.pod
     if notice.reason == "Stopped" and record.membership and record.membership.covers_preemption:
         return False  # Kueue preempts a whole job, which has the incident.
+    if evictors.is_scale_down(notice) and evictors.scale_down_failed(record, notice.last_seen):
+        return False
     # A drain also evicts pods that finished long ago.
     if pod and pod.ended_at and cause in _FROM_OUTSIDE and pod.ended_at + _CLOCK_SLACK < notice.at:
         return notice.origin == "status"

@@ -1,4 +1,4 @@
-"""Routes an event to the record of its pod, or to its node or job."""
+"""Routes an event to the record of its pod, or to its node or job, and an audited request to the record of its name."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,12 +9,14 @@ from collector.incidents.engine.job_router import JobRouter
 from collector.incidents.engine.node_router import NodeRouter
 from collector.incidents.engine.queue import WorkQueue
 from collector.incidents.engine.updates import Updates
+from collector.incidents.evidence import audit
 from collector.incidents.evidence.kernel_reports import ObservedReport
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.rules import report_trust
 from collector.kernel.reports import PodKill, Report
+from collector.kube.audit import AuditRequest
 from collector.kube.event import Event
-from collector.kube.meta import stable_uid
+from collector.kube.meta import ObjectReference, stable_uid
 from collector.redaction.redactor import Redactor
 from collector.state import kernel_reports, normal_events
 from collector.state.cluster_state import ClusterState
@@ -62,6 +64,11 @@ class EventRouter:
             self.updates.pod_name_seen(f"{about.namespace}/{about.name}", uid)
             if not is_routine and uid in self.state.members.named_by:
                 self.jobs.pod(self.state.pods[uid])
+
+    def audited(self, request: AuditRequest) -> None:
+        key = audit.record_key(request.namespace, request.name)
+        self.cache.open(key, ObjectReference(audit.KIND, request.namespace, request.name))
+        self.updates.merge(FailureRecord(key=key, requests=[self.redactor.view(request)]))
 
     def kernel_report(self, raw: Event, at: datetime, from_text: Report | None = None) -> None:
         if (event := kernel_reports.observed(raw, at, self.redactor, from_text)) is None:

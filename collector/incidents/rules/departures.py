@@ -8,6 +8,7 @@ from typing import Literal
 
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.finding import AFTER, BEFORE
+from collector.incidents.rules import evictors
 from collector.util import humanize
 
 Trigger = Literal["spot_interruption", "consolidation", "maintenance"]
@@ -23,8 +24,12 @@ class DepartureKind:
 
 
 _KARPENTER = r"(?:DisruptionTerminating: Disrupting \w+|Evicted: Evicted pod|DisruptionReason): "
-_BUDGET = "Use a PodDisruptionBudget to limit how many pods of the workload are evicted at once."
-_DO_NOT_DISRUPT = "If {template} must not be interrupted, annotate its pods with karpenter.sh/do-not-disrupt=true."
+BUDGET = "Use a PodDisruptionBudget to limit how many pods of the workload are evicted at once."
+DO_NOT_DISRUPT = "If {template} must not be interrupted, annotate its pods with karpenter.sh/do-not-disrupt=true."
+NOT_SAFE_TO_EVICT = (
+    "If {template} must not be interrupted, annotate its pods with "
+    "cluster-autoscaler.kubernetes.io/safe-to-evict=false."
+)
 _SPOT = DepartureKind(
     r"SpotInterrupt|PreemptScheduled|aws-node-termination-handler/spot-itn",
     "spot_interruption",
@@ -55,32 +60,28 @@ _KINDS = (
         "consolidation",
         "of consolidation: Karpenter removed the node to save cost",
         (
-            _DO_NOT_DISRUPT,
+            DO_NOT_DISRUPT,
             "To consolidate less often, raise the NodePool's consolidateAfter, or use WhenEmpty.",
-            _BUDGET,
+            BUDGET,
         ),
     ),
     DepartureKind(
         r"ScaleDown(?:Empty)?:|ToBeDeletedByClusterAutoscaler",
         "consolidation",
         "of consolidation: the cluster autoscaler scaled the node down",
-        (
-            "If {template} must not be interrupted, annotate its pods with "
-            "cluster-autoscaler.kubernetes.io/safe-to-evict=false.",
-            _BUDGET,
-        ),
+        (NOT_SAFE_TO_EVICT, BUDGET),
     ),
     DepartureKind(
         rf"{_KARPENTER}Drift",
         "maintenance",
         because="of drift: Karpenter replaced the node, which no longer matched its NodePool or NodeClass",
-        advice=("Pin the node image, or give the NodePool a disruption budget with a schedule.", _DO_NOT_DISRUPT),
+        advice=("Pin the node image, or give the NodePool a disruption budget with a schedule.", DO_NOT_DISRUPT),
     ),
     DepartureKind(
         rf"{_KARPENTER}Expir",
         "maintenance",
         because="the node reached its NodePool's expireAfter, and Karpenter replaced it",
-        advice=("Raise the NodePool's expireAfter above the time that {template} needs.", _BUDGET),
+        advice=("Raise the NodePool's expireAfter above the time that {template} needs.", BUDGET),
     ),
     _MAINTENANCE,
     # Karpenter only reports a rebalance recommendation. The node termination handler may drain for one.
@@ -134,6 +135,8 @@ def _signs(record: FailureRecord, at: datetime) -> Iterator[tuple[str, str]]:
     of_claims = [event for claim in claims for event in claim.events]
     for owner, events in (("pod", record.events), ("node", record.node_history.events), ("NodeClaim", of_claims)):
         for event in events:
+            if event.reason == "ScaleDown" and evictors.scale_down_failed(record, event.last):
+                continue
             if event.happened_between(since - BEFORE, at + AFTER):
                 # A node's message may name another namespace's pods, so only the reason is quoted.
                 yield f"{event.reason}: {event.text}", f"The {owner} has the event {event.reason}."

@@ -4,14 +4,15 @@ A new message is a row in `PATTERNS`. A new cause of `other_disruption` also nee
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from collector.incidents.evidence.notices import Notice
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.causes import Cause, Certainty
+from collector.incidents.model.evictor import Evictor
 from collector.incidents.model.finding import Explanation, Verdict
-from collector.incidents.rules import departures, device_advice, recreating
+from collector.incidents.rules import departures, device_advice, evictor_advice, evictors, recreating
 from collector.incidents.rules.phrases import the_node, the_template
 from collector.state.events import ObservedEvent
 from collector.util import humanize
@@ -150,8 +151,9 @@ _REMOVALS = {
         "Pod {pod} was evicted from {node} through the Eviction API, by {caller}.",
         "This is not a node-pressure eviction: a person or a controller requested it.",
         (
-            "If you did not expect the eviction, find who requested it in the API server's audit log.",
-            "Use a PodDisruptionBudget to limit how many pods of the workload are evicted at once.",
+            "If you did not expect the eviction, find who requested it in the API server's audit log. "
+            "Give that log to `inquest import` to name the user here.",
+            departures.BUDGET,
         ),
     ),
     Cause.TAINT_EVICTION: RemovalText(
@@ -205,23 +207,28 @@ _PAST_DEADLINE = RemovalText(
 )
 # A machine that is taken away may be drained, shut down or just switched off.
 _WITH_THE_NODE = (Cause.API_EVICTION, Cause.NODE_SHUTDOWN, Cause.TAINT_EVICTION, Cause.NODE_LOST)
-_OF_SINGLE_PODS = ("the descheduler", "the Vertical Pod Autoscaler")
-
-_CALLERS = (
-    ("descheduler", "the descheduler"),
-    ("vpa", "the Vertical Pod Autoscaler"),
-    ("karpenter|^evicted evicted pod|^disrupted deleting", "Karpenter"),
-    ("autoscaler|scaledown", "the cluster autoscaler"),
+_OF_SINGLE_PODS = ("descheduler", "vpa")
+_ANNOUNCED = RemovalText(
+    "The cluster autoscaler announced the eviction of pod {pod} from {node}. The pod has not been evicted yet.",
+    "The cluster autoscaler writes its event before it tries, and a PodDisruptionBudget may still refuse the eviction.",
+    (departures.NOT_SAFE_TO_EVICT, departures.BUDGET),
 )
 
 
 def explain_removal(record: FailureRecord, removal: Removal) -> Explanation:
     text, notice = _REMOVALS[removal.cause], removal.longest_notice
     message = humanize.one_line(notice.message).removeprefix("Pod was rejected: ")
+    is_requested = removal.cause is Cause.API_EVICTION
+    attribution = evictors.attribute(record, removal.notices) if is_requested else evictors.Attribution()
+    evictor, reasoning = attribution.evictor, list(attribution.reasoning)
     if removal.cause is Cause.UNEXPLAINED_EVICTION and not message:
         text = _WITHOUT_MESSAGE
-    elif any(notice.reason == "Disrupted" for notice in removal.notices):
+    elif evictor and evictor.kind == "karpenter" and any(notice.reason == "Disrupted" for notice in removal.notices):
         text = _PAST_DEADLINE
+    elif evictor:
+        text = replace(text, advice=(evictor_advice.first_step(record, evictor, removal.at), departures.BUDGET))
+    elif is_requested and evictors.is_only_announced(record, removal.notices):
+        text = _ANNOUNCED
     facts = {
         "pod": record.qualified_name,
         "node": the_node(record),
@@ -229,11 +236,14 @@ def explain_removal(record: FailureRecord, removal: Removal) -> Explanation:
         "anew": recreating.for_own_pod(record),
         "reason": notice.reason or "none",
         "message": message or "there is no message",
-        "caller": _caller(removal),
+        "caller": str(evictor or "a drain, an autoscaler or another client"),
         "taints": _no_execute_taints(record, removal),
+        **evictor_advice.facts(evictor),
     }
-    summary, advice, reasoning = text.summary.format(**facts), text.advice, []
-    if departure := _departure(record, removal):
+    summary, advice = text.summary.format(**facts), text.advice
+    if evictor and evictor_advice.is_drain(record, evictor, removal.at):
+        summary += " The node was cordoned for a drain."
+    if text is not _ANNOUNCED and (departure := _departure(record, removal, evictor)):
         summary += f" The node was removed because {departure.kind.because}."
         advice = (
             text.advice if text is _PAST_DEADLINE else (departure.kind.advice[0] + "{anew}", *departure.kind.advice[1:])
@@ -242,25 +252,19 @@ def explain_removal(record: FailureRecord, removal: Removal) -> Explanation:
     steps = [step.format(**facts) for step in advice]
     if (fault := record.links.device_fault) and not fault.is_of_wait:
         steps = [device_advice.for_removed_pod(fault.node) + facts["anew"]]
-    return Explanation(summary, steps, reasoning, ruled_out=[text.ruled_out])
+    return Explanation(summary, steps, reasoning, ruled_out=[text.ruled_out], evictor=evictor)
 
 
-def _departure(record: FailureRecord, removal: Removal) -> departures.Departure | None:
+def _departure(record: FailureRecord, removal: Removal, evictor: Evictor | None) -> departures.Departure | None:
     """The node's departure, if that is why the pod was removed."""
-    if removal.cause not in _WITH_THE_NODE or _caller(removal) in _OF_SINGLE_PODS:
+    if removal.cause not in _WITH_THE_NODE or (evictor and evictor.kind in _OF_SINGLE_PODS):
         return None
     found = departures.departure_of(record, removal.at)
     if found is None or not found.kind.because:
         return None
-    return None if found.kind.is_voluntary and removal.cause is not Cause.API_EVICTION else found
-
-
-def _caller(removal: Removal) -> str:
-    for notice in removal.notices:
-        quotes = f"{notice.reporter} {notice.reason} {notice.message}".strip().lower()
-        if caller := next((name for pattern, name in _CALLERS if re.search(pattern, quotes)), None):
-            return caller
-    return "a drain, an autoscaler or another client"
+    # An autoscaler that removes a node evicts the pods itself.
+    is_by_hand = evictor is not None and evictor.client is not None
+    return None if found.kind.is_voluntary and (removal.cause is not Cause.API_EVICTION or is_by_hand) else found
 
 
 def _no_execute_taints(record: FailureRecord, removal: Removal) -> str:

@@ -22,6 +22,7 @@ SimpleObservation = (
     | Annotated[Unavailable, "unavailable"]
     | Annotated[LogTail, "log"]  # Redacted first.
     | Annotated[obs.XidSeen, "xid"]
+    | Annotated[obs.Audited, "audit"]  # Redacted first.
 )
 _SIMPLE_SOURCES: dict[type, str] = dict(map(get_args, get_args(SimpleObservation)))
 
@@ -97,6 +98,8 @@ def write_line(observation: Observation, redactor: Redactor) -> bytes:
             fields = {"source": "gap", "object": observation}
         case LogTail(text=text, missing=missing):
             fields = _simple_fields(observation) | {"text": redactor.tail(text), "missing": redactor.text(missing)}
+        case obs.Audited(request=request):
+            fields = _simple_fields(observation) | {"request": redactor.view(request)}
         case Tick() | obs.RecordedPeriod() | obs.TextObject() | obs.Described() | obs.Backfilled() | obs.UsageHistory():
             fields = {"source": "tick"}  # Only the time is kept. `inquest record` sees none of these except Tick.
         case _ if _is_simple(observation):
