@@ -14,6 +14,7 @@ class Lab:
     def __init__(self, folder: Path, **settings: str) -> None:
         self._environment = {**os.environ, "LAB_RUN": str(folder / "run"), "LAB_PORT": str(free_port(4)), **settings}
         self.kubeconfig = folder / "run" / "kubeconfig"
+        self.audit_log = folder / "run" / "audit.log"
 
     def __call__(self, *arguments: str) -> None:
         done = subprocess.run([_SCRIPT, *arguments], env=self._environment, capture_output=True, text=True)

@@ -6,6 +6,8 @@ So Inquest's sentences must name an object that can be in another namespace in o
     pod NS/NAME    Pod NS/NAME    NS/NAME    the disruption budget NS/NAME    with UID UID
     Kind/NAME in NS    Kind/NAME in namespace NS
 
+A user is named as `by user "NAME"`, `as user "NAME"` or `Ask user "NAME"`.
+
 The second pass hides the names that the bundle holds as data, whatever words stand around them.
 """
 
@@ -13,6 +15,7 @@ import re
 from collections.abc import Callable, Collection, Set
 from itertools import pairwise
 
+from collector.kube.audit import SERVICE_ACCOUNT
 from collector.privacy import vocabulary, wording_0_1_0
 from collector.privacy.fields import HIDDEN as HIDDEN
 
@@ -27,7 +30,9 @@ _LOOK_ALIKES = (
     rf"""|\b(?:[iI]mage \\?"|Insufficient |nodeSelector |taint \{{?)[\w./:@-]+|{wording_0_1_0.LOOK_ALIKES}"""
 )
 _UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+USER = r'(?<=(?:by|as|sk) user ")[^"]{1,253}(?=")'
 _FORMS = {
+    "user": rf"(?!{SERVICE_ACCOUNT}){USER}",
     "look_alike": _LOOK_ALIKES,
     "workload": rf"{_START}[A-Z]\w*/\S{{1,253}} in (?:namespace )?(?P<workload_namespace>{_LABEL})",
     "qualified": rf"(?P<noun>\b(?:[Pp]od|the disruption budget) )?(?!{_IDIOM}){_QUALIFIED}",
@@ -45,7 +50,7 @@ _FORMS = {
 _ANY_FORM = "|".join(f"(?P<{form}>{pattern})" for form, pattern in _FORMS.items())
 # No form starts inside a word. Testing that first saves most of the work.
 _MENTION = re.compile(rf"(?:(?<![A-Za-z0-9])|(?=:))(?:{_ANY_FORM})")
-_HINT = re.compile(r'[/_]|\.\.\.|\.svc|serviceaccount:|namespace "|UID |[Pp]reempt|victim|-[0-9a-f]{4}-')
+_HINT = re.compile(r'[/_]|\.\.\.|\.svc|serviceaccount:|(?:namespace|user) "|UID |[Pp]reempt|victim|-[0-9a-f]{4}-')
 _NAMESPACE_GROUPS = [group for group in _MENTION.groupindex if group.endswith("namespace")]
 # A label, taint or selector stays whole. A team often gives its nodes and its namespace the same name.
 _LABEL_OR_PATH = re.compile(

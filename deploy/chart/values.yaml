@@ -39,6 +39,10 @@ kubelet:
   insecureTLS: false
 # Keep the last lines of a killed container's log. If false, pods/log is not granted.
 logs: true
+# Follows the API server's audit log, to name who evicted a pod. See docs/evictions.md.
+auditLog:
+  volume: {}  # The folder with the log, as any source of a volume, such as persistentVolumeClaim or hostPath.
+  file: audit.log
 
 # Fills in the usage that was not sampled. The NetworkPolicy opens the URL's port, unless that is 80.
 # If the pods behind the URL listen on another port, add that port to networkPolicy.egressPorts.

@@ -1,12 +1,14 @@
 """A real `kubectl drain`, with the real audit log of the lab's API server."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from lab.cluster import node, object_path, pod, wait, workload
 from tests.support.commands import exported, inquest
+from tests.support.documents import parse
 
 READY = {"phase": "Running", "conditions": [{"type": kind, "status": "True"} for kind in ("Ready", "PodScheduled")]}
 BUDGET = {
@@ -61,8 +63,15 @@ def test_a_drain_names_its_user_live_and_from_files_in_either_order(lab, daemon,
     assert removal["next_steps"][0].startswith('Ask user "admin" whether the drain of node worker')
     assert "the disruption budget drained/web refused" in waits["summary"]
     assert "wait for each other" in waits["next_steps"][0]
-    assert "Evicted by" in server.get(f"/incidents/{removal['id']}")[1]
+    page = parse(server.get(f"/incidents/{removal['id']}")[1])
+    assert "Evicted by" in page.texts("dt")
+    assert f"{CALLER} with kubectl" in page.texts("dd")
     server.stop()
+
+    stored = removal["id"], "--database", tmp_path / "inquest.db"
+    assert re.search(f"Evicted by:? +{CALLER}", inquest("show", *stored).stdout)
+    assert 'Evicted by: user "admin" acting as user "alice@' in inquest("export", *stored, "-o", "markdown").stdout
+    assert "alice" not in inquest("export", *stored[1:], "--anonymize").stdout
 
     dump = tmp_path / "dump.json"
     dump.write_bytes(subprocess.check_output(kubectl("get", "pods,nodes,pdb", "-A", "-o", "json")))

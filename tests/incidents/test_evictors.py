@@ -49,6 +49,12 @@ def test_a_tool_is_named_by_its_event(written, by, kind, step):
     assert step in bundle.next_steps[0]
 
 
+def test_an_eviction_that_the_descheduler_could_not_make_names_nobody():
+    failed = event("EvictionFailed", f"{DESCHEDULED[1]} failed: total eviction limit exceeded (0)")
+    assert Investigation(pod(), failed).causes == []
+    assert Investigation(evicted(), failed).only.evictor is None
+
+
 def test_a_scale_down_names_the_autoscaler_only_once_the_pod_is_evicted():
     investigation = Investigation(pod(), event(*SCALE_DOWN))
     assert investigation.only.evictor is None

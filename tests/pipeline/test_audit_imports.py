@@ -1,15 +1,15 @@
 """An audit log that is imported apart from a recording gives what the two give together."""
 
-import pytest
-from msgspec.structs import replace
+import json
 
-from collector.pipeline.replay import analyze, replay
+import pytest
+
+from collector.pipeline.replay import replay
 from collector.redaction.redactor import Redactor
-from collector.store.db.schema import open_for_writing
-from collector.store.writer import Writer
 from tests.incidents.test_evictors import cordoned, evicted
 from tests.support.audit import audited, cordon, eviction
 from tests.support.objects import condition, node, pending, pod, seen
+from tests.support.site import output, write
 
 OWNED = {"ownerReferences": [{"kind": "ReplicaSet", "name": "web", "uid": "uid-web", "controller": True}]}
 LOG = audited(cordon("alice"), eviction("alice", 20.2))
@@ -31,14 +31,21 @@ def drain():
     ]
 
 
-@pytest.mark.parametrize("is_log_first", [True, False])
-async def test_the_order_of_imports_does_not_matter(tmp_path, is_log_first):
-    settings, revisions = {"cluster": "test", "redactor": Redactor()}, []
-    imports = [LOG, drain()] if is_log_first else [drain(), LOG]
-    async with open_for_writing(str(tmp_path / "inquest.db")) as database:
+def imported(database, *imports, on_stored=bool):
+    """What the store holds afterwards, without what depends on the number of revisions."""
+
+    async def work(writer):
         for observations in imports:
-            await replay(observations, Writer(database), on_stored=revisions.append, **settings)
-        await replay(LOG, Writer(database), on_stored=pytest.fail, **settings)
-    together = {bundle.id: replace(bundle, revision=0) for bundle in await analyze([*drain(), *LOG], **settings)}
-    assert {bundle.id: replace(bundle, revision=0) for bundle in revisions} == together
-    assert sorted(bundle.pod.name for bundle in together.values() if "alice" in bundle.summary) == ["api", "new"]
+            await replay(observations, writer, cluster="test", redactor=Redactor(), on_stored=on_stored)
+
+    write(database, work)
+    bundles = json.loads(output("export", "--database", database))["incidents"]
+    return {bundle["pod"]["name"]: bundle | {"revision": 0, "digests": {}} for bundle in bundles}
+
+
+@pytest.mark.parametrize("is_log_first", [True, False])
+def test_the_order_of_imports_does_not_matter(tmp_path, is_log_first):
+    together = imported(tmp_path / "together.db", [*drain(), *LOG])
+    assert sorted(name for name, bundle in together.items() if "alice" in bundle["summary"]) == ["api", "new"]
+    assert imported(tmp_path / "apart.db", *([LOG, drain()] if is_log_first else [drain(), LOG])) == together
+    assert imported(tmp_path / "apart.db", LOG, on_stored=pytest.fail) == together

@@ -32,6 +32,8 @@ def _visit_value(visitor: NameVisitor, struct: Struct, declaration: Declaration,
             return visitor.sentence(value) if " " in value else visitor.term(value)
         case Content.OWN_SPEC | Content.POD_MANIFEST | Content.NODE_MANIFEST | Content.EVENT_MANIFEST:
             return visit_manifest(visitor, value)
+        case Content.USER:
+            return visitor.name(value, NameKind.USER)
         case Content.LABELS:
             return visitor.labels(value)
         case Content.CONTAINER_ID:

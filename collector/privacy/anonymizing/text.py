@@ -3,12 +3,13 @@
 import re
 
 from collector.observations import UNNAMED
-from collector.privacy import vocabulary
+from collector.privacy import mentions, vocabulary
 from collector.privacy.anonymizing import name_positions
 from collector.privacy.anonymizing.aliases import Aliases
 from collector.privacy.fields import NameKind
 
 _TOKEN = re.compile(
+    rf"(?P<user>{mentions.USER})|"
     r"(?P<keep>\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?)?(?![\w-])|\d+/\d+(?= nodes)"
     r"|(?<=kubernetes\.io/instance-type=)[\w.-]+|(?<=kubernetes\.io/arch=)\w+|(?<=kubernetes\.io/os=)\w+"
     rf"|{re.escape(UNNAMED)}"

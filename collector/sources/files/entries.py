@@ -12,7 +12,8 @@ from pathlib import PurePath
 from collector.kube.decoding import Unreadable
 from collector.kubeclient.framing import LineSplitter
 from collector.observations import Gap, Observation, RecordedPeriod
-from collector.sources.files import objects, recording
+from collector.sources.audit.wrappings import events_in
+from collector.sources.files import audit_logs, objects, recording
 from collector.sources.files.archives import ChunkFile
 from collector.sources.files.container_logs import ContainerLog, LogFinder
 from collector.sources.files.dumps import exports, json_items, omissions, yaml_items
@@ -110,6 +111,9 @@ def read_entries(file: ChunkFile, report: ReadReport, limit: UselessDataLimit, *
 
     With `loose_ok`, damaged text is repaired, and the text that is in no known format is searched for failures.
     """
+    if audit_logs.has_entry_lines(file):
+        yield from audit_logs.read_lines(file, report, limit)
+        return
     scanner, log_finder = Scanner(limit), LogFinder()
     chunks = log_finder.tap(_decode(file, report)) if loose_ok else _decode(file, report)
     for whole in SectionSplitter(chunks, limit, scanner.feed if loose_ok else None):
@@ -205,7 +209,9 @@ def _read_section(
         yield from _with_recorded_period(_read_recording(chunks, report, limit))
     else:
         for item in (json_items if is_json else yaml_items).read(chunks, section.line):
-            if objects.kind_of(item):
+            if events := list(events_in(item.value)):
+                yield from audit_logs.read_events(events, report, limit)
+            elif objects.kind_of(item):
                 limit.count_object(objects.identity_of(item))
                 yield item
             elif exports.is_exported(item):

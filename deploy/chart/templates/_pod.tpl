@@ -43,6 +43,10 @@ volumes:
     configMap:
       name: {{ quote . }}
   {{- end }}
+  {{- with (.Values.auditLog).volume }}
+  - name: audit-log
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
   {{- with .Values.volumes }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -83,6 +87,9 @@ volumeMounts:
   {{- if (.Values.auth.oidc).caConfigMap }}
   - {name: oidc-ca, mountPath: /etc/inquest/oidc-ca, readOnly: true}
   {{- end }}
+  {{- if (.Values.auditLog).volume }}
+  - {name: audit-log, mountPath: /var/log/audit, readOnly: true}
+  {{- end }}
   {{- with .Values.volumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -101,6 +108,7 @@ volumeMounts:
   "KUBELET_INSECURE_AS" (and (include "inquest.hasKubeletAccount" .) (printf "%s/%s-kubelet" .Release.Namespace (include "inquest.name" .)))
   "KUBELET_INSECURE_TLS" (and $v.kubelet.insecureTLS (not $v.kubelet.selfSigned) "true")
   "LOGS" ($v.logs | ternary "" "false")
+  "AUDIT_LOG" (and ($v.auditLog).volume (print "/var/log/audit/" (($v.auditLog).file | default "audit.log")))
   "DATABASE" (empty $v.postgresql.secretName | ternary "/var/lib/inquest/inquest.db" "")
   "RETENTION" $v.retention.age
   "RETENTION_SIZE" ($v.retention.size | default (or $v.persistence.enabled $v.postgresql.secretName | empty | ternary "200Mi" ""))
