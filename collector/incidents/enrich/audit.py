@@ -116,7 +116,7 @@ def _with_requests(cordon: Cordon, known: Cordon, ended_at: datetime | None, loo
         if since and since - _REPORTED_WITHIN <= found.completed_at and found.received_at <= since + _ROUNDING
     ]
     # To cordon a node that is cordoned changes nothing, so the first request after the last uncordon counts.
-    for before, found in pairwise((None, *near)):
+    for before, found in zip((None, *near), near, strict=False):
         if found.action == CORDON and (before is None or before.action == UNCORDON):
             request = found
     refusals = (
