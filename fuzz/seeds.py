@@ -162,6 +162,12 @@ def dumps() -> list[bytes]:
     return [*plain, pasted, small.decode().encode("utf-16"), min(recordings(), key=len)]
 
 
+def audit_logs() -> list[bytes]:
+    lines = (_ROOT / "tests/sources/audit/drain.log").read_bytes()
+    wrapped = {"events": [{"message": line} for line in lines.decode().splitlines()]}
+    return [lines, json.dumps(wrapped).encode()]
+
+
 def archives() -> list[bytes]:
     content = min((path.read_bytes() for path in _dumps()), key=len)
     found = [gzip.compress(content, mtime=0)]

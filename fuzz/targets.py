@@ -32,6 +32,7 @@ TARGETS = {
     "watch": Target(watch.investigated, seeds.recordings, 20, 2**18, mutation.mutate_documents),
     "store": Target(watch.stored, seeds.recordings, 10, 2**18, mutation.mutate_documents),
     "dumps": Target(files.evidence, seeds.dumps, 10, 2**15, mutation.mutate_documents),
+    "audit": Target(files.evidence, seeds.audit_logs, 3, 2**15, mutation.mutate_documents),
     "archives": Target(files.evidence, seeds.archives, 4, 2**13),
     "describe": Target(files.evidence, seeds.printed, 10, 2**15, mutation.mutate_lines),
     "exports": Target(files.exports, seeds.bundles, 8, 2**17, mutation.mutate_documents),

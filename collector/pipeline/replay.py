@@ -11,7 +11,8 @@ from collector.incidents.evidence.stored_usage import StoredUsage
 from collector.incidents.model.bundle import Bundle
 from collector.kube.event import Event
 from collector.kube.kinds import BUILT_IN, Kinds
-from collector.observations import Observation, Sampled, TextObject, Tick
+from collector.kube.meta import latest
+from collector.observations import Audited, Observation, Sampled, TextObject, Tick
 from collector.pipeline.pipeline import Pipeline
 from collector.placement.model import NodeRow
 from collector.redaction.redactor import Redactor
@@ -108,7 +109,7 @@ async def replay(
     investigator = Investigator(cluster, redactor, kinds=kinds)
     pipeline = Pipeline(investigator, store, [on_stored, *([backfill.consider] if backfill else [])])
     samples, exported, text_pods = 0, list[Bundle](), set[tuple[str, str]]()
-    queued_since = None
+    queued_since, has_audit_log = None, False
 
     async def import_bundles() -> None:
         for bundle in await store.import_bundles(exported) if exported else ():
@@ -126,6 +127,9 @@ async def replay(
             item = observation.change.object
             about = item.subject if isinstance(item, Event) else item.metadata
             text_pods.add((about.namespace, about.name))
+        elif isinstance(observation, Audited):
+            text_pods.add((observation.request.namespace, observation.request.name))
+            has_audit_log = True
         if pipeline.is_behind_with_usage:
             await pipeline.store_usage()
         if isinstance(observation, Sampled):
@@ -135,21 +139,33 @@ async def replay(
                 await pipeline.flush(known_until=investigator.state.now)
                 queued_since = None
     await import_bundles()
+    stored: list[FailureRecord] = []
     if not independent:
         # This import may resolve what earlier ones left open, or show the same pods in another form.
-        investigator.resume(await store.records_for_import(cluster, text_pods), only_if_observed=True)
+        stored = await store.records_for_import(cluster, text_pods)
+        stored += await _replacements(stored, store, cluster) if has_audit_log else []
+        investigator.resume(stored, only_if_observed=True)
     if now := investigator.state.now:
         pipeline.observe(Tick(now))
         if backfill:
             await backfill.fetch_usage(pipeline, now)
             await backfill.xids.fetch_recent(pipeline, now)
-    await pipeline.flush(known_until=investigator.state.now)
+    # An audit log alone shows no later state of the cluster than the store already has.
+    await pipeline.flush(known_until=now or latest(record.as_of for record in stored if not record.is_audit_log))
     if backfill and now:
         await backfill.fetch_due(pipeline.observe, as_of=now)
         await pipeline.flush(known_until=investigator.state.now)
     pipeline.measurer.gpus.flush(None)
     pipeline.measurer.meter.sightings.note_running_pods()
     await pipeline.store_usage()
+
+
+async def _replacements(stored: list[FailureRecord], store: ImportStore, cluster: str) -> list[FailureRecord]:
+    """An audit log names the evicted pod, and not its replacement, which may have waited behind the cordon."""
+    refs = (record.links.replacement.pod for record in stored if record.links.replacement)
+    names, known = {(ref.namespace or "", ref.name or "") for ref in refs}, {record.key for record in stored}
+    found = await store.records_for_import(cluster, names) if names else []
+    return [record for record in found if record.key not in known]
 
 
 async def analyze(

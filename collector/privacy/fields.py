@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from collector.incidents.model import autopsy, bundle, device_fault, growth, queue
+from collector.incidents.model import autopsy, bundle, device_fault, evictor, growth, queue
 from collector.kernel.memory import MemorySplit
 from collector.observations import Gap
 from collector.placement import model as placement
@@ -32,7 +32,7 @@ class NameKind(IntEnum):
 
     # A name of several kinds gets the first kind, so an alias does not depend on the order of the bundles.
     INCIDENT, CLUSTER, NAMESPACE, NODE, POD, WORKLOAD, CONTAINER, VOLUME, POOL, IMAGE, UID = range(1, 12)
-    ID, EVENT, ENV, IP, MAC, EMAIL, URL, HOST, LABEL, NAME, VALUE = range(12, 23)
+    ID, EVENT, ENV, IP, MAC, EMAIL, URL, HOST, LABEL, NAME, VALUE, USER = range(12, 24)
 
 
 CLUSTER_SCOPED = (NameKind.INCIDENT, NameKind.CLUSTER, NameKind.NODE, NameKind.POOL)
@@ -57,6 +57,9 @@ class Content(Enum):
     POD_MANIFEST = auto()
     NODE_MANIFEST = auto()
     EVENT_MANIFEST = auto()
+    # From the audit log, which no role in a namespace can read. Only a reader of all namespaces sees the name, unless
+    # it is a service account of the reader's own. The anonymizer replaces the whole name.
+    USER = auto()
     # The anonymizer keeps the plain words of these.
     NOTE = auto()  # Written by a person. A reader sees the note without the names from other namespaces.
     LOG = auto()  # A reader needs the permission to read logs.
@@ -74,7 +77,7 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
         _PUBLIC: "schema_version revision category cause certainty first_seen last_seen resolved_at occurrences"
         " withdrawn",
         _SENTENCE: "summary reasoning ruled_out next_steps",
-        _NESTED: "pod workload episode recovery pin",
+        _NESTED: "pod workload episode recovery evictor pin",
         NameKind.INCIDENT: "id caused_by",
         NameKind.CLUSTER: "cluster",
         NameKind.NAMESPACE: "namespace",
@@ -94,6 +97,11 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
         Content.NODE_EVENT: "events",
     },
     bundle.Recovery: {_NESTED: "replacement", _PUBLIC: "ready_at seconds"},
+    evictor.Evictor: {
+        _PUBLIC: "kind source client",
+        Content.USER: "user impersonated_user",
+        Content.EVENT_TERM: "reason",
+    },
     bundle.Pin: {_PUBLIC: "at", Content.NOTE: "note"},
     bundle.Signal: {Content.SIGNAL_NAME: "name", _PUBLIC: "unit source threshold threshold_source points"},
     bundle.TimelineEntry: {_PUBLIC: "at source", Content.TIMELINE_TEXT: "text"},

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from collector.incidents.model.bundle import Bundle, Incident, Manifest
+from collector.kube.audit import SERVICE_ACCOUNT
 from collector.observations import Gap
 from collector.privacy import fields, node_events
 from collector.privacy.fields import CLUSTER_SCOPED, HIDDEN, Content, Declaration, NameKind
@@ -77,6 +78,7 @@ def search_texts(bundle: Bundle) -> tuple[str, str]:
 def _neighbours(bundle: Bundle) -> Iterator[str]:
     """The pods that caused the incident. A message that the summary quotes can name a pod that no field holds."""
     yield from map("/".join, qualified_names(bundle.summary))
+    yield from filter(None, (bundle.evictor.user, bundle.evictor.impersonated_user) if bundle.evictor else ())
     shortage, scheduling = bundle.eviction or bundle.oom, bundle.scheduling
     pods = (
         shortage and shortage.top_consumer,
@@ -117,6 +119,8 @@ class _NamespaceFilter:
                 return self._hide_mentions(value)
             case Content.TIMELINE_TEXT | Content.NODE_EVENT:
                 return self._hide_mentions(node_events.visible_entry(value))
+            case Content.USER:
+                return self._hide_mentions(value) if value.startswith(SERVICE_ACCOUNT) else HIDDEN
             case Content.QUALIFIED_NAME:
                 return f"{HIDDEN}/{HIDDEN}" if self._hides(value.partition("/")[0]) else value
             case Content.POD_MANIFEST:

@@ -9,6 +9,7 @@ from collector.incidents.model.bundle import Bundle
 from collector.query import grouping
 from collector.query.grouping import GroupKey
 from collector.reports import titles
+from collector.reports.evictors import EvictorCounts
 from collector.reports.table import Table, and_more
 from collector.reports.totals import LatestGaps, Totals
 from collector.reports.watched import Watch
@@ -27,6 +28,7 @@ class PostmortemItem:
     bundle: Bundle
     count: int  # Above 1, the bundle represents a group of similar incidents.
     caused_by: str | None  # Such as "finding 2", if the report shows the incident that caused this one.
+    evicted_by: str
 
     @property
     def subject(self) -> str:
@@ -82,6 +84,7 @@ class PostmortemBuilder:
     _totals: Totals = field(default_factory=Totals)
     _bundles: dict[str, Bundle] = field(default_factory=dict)
     _group_sizes: Counter[GroupKey] = field(default_factory=Counter)
+    _evictors: EvictorCounts = field(default_factory=EvictorCounts)
 
     def add(self, bundle: Bundle) -> None:
         if self._totals.incidents == MAX_INCIDENTS:
@@ -90,6 +93,7 @@ class PostmortemBuilder:
         self._gaps.add(bundle.gaps)
         if self.keep_brief or grouping.state_of(bundle) is not grouping.IncidentState.BRIEF:
             self._group_sizes[key] += 1
+            self._evictors.add(bundle)
             # Half of the room is reserved for the first incident of each group.
             room = _MAX_BUNDLES if self._group_sizes[key] == 1 else _MAX_BUNDLES / 2
             if self._group_sizes[key] < grouping.MIN_GROUP_SIZE and len(self._bundles) < room:
@@ -123,7 +127,13 @@ class PostmortemBuilder:
         shown = sorted(largest[:_MAX_FINDINGS], key=lambda row: (row.incident.first_seen, bool(row.incident.caused_by)))
         labels = {row.incident.id: f"finding {number}" for number, row in enumerate(shown, 1)}
         return [
-            PostmortemItem(number, self._bundles[row.incident.id], row.count, labels.get(row.incident.caused_by or ""))
+            PostmortemItem(
+                number,
+                self._bundles[row.incident.id],
+                row.count,
+                labels.get(row.incident.caused_by or ""),
+                evicted_by=self._evictors.phrase(self._bundles[row.incident.id], row.count),
+            )
             for number, row in enumerate(shown, 1)
         ]
 

@@ -40,6 +40,7 @@ def _parse_duration(context: click.Context, parameter: click.Parameter, text: st
     "--duration", metavar="TIME", callback=_parse_duration, help="Stop after this long.  [default: at Ctrl-C]"
 )
 @options.access
+@options.audit_log
 @options.config
 async def command(path: Path, duration: timedelta | None, config: Config, **access: Any) -> None:
     """Record a cluster's objects, events and usage, with secrets redacted, for `analyze` and `import`.

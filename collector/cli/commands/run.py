@@ -23,6 +23,7 @@ from collector.web.server import WebServer
 
 @click.command("run")
 @options.access
+@options.audit_log
 @options.cluster(None, "The cluster name to store incidents under.  [default: the name in the kubeconfig]")
 @options.database
 @retention_flags.flags

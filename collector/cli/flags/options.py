@@ -132,6 +132,7 @@ database = option(
 )
 config = option("--config", type=FILE, callback=_load_config, help="The configuration file.")
 log_format = option("--log-format", type=click.Choice(logs.FORMATS), default="text", help="The log format.")
+audit_log = option("--audit-log", type=FILE, help="Follow the API server's audit log, to name who evicted a pod.")
 paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=FILE)
 kubeconfig = all_of(
     option("--kubeconfig", metavar="FILE", help="The kubeconfig file. In a pod, the default is the service account."),

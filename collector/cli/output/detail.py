@@ -76,6 +76,7 @@ def _facts(bundle: Bundle) -> Iterator[tuple[str, object]]:
     yield "Workload", bundle.workload
     yield "Container", bundle.container
     yield "Node", bundle.node
+    yield "Evicted by", bundle.evictor
     yield "First seen", _time(bundle.first_seen)
     if bundle.occurrences > 1:
         yield "Last seen", f"{_time(bundle.last_seen)} ({bundle.occurrences:,} occurrences)"

@@ -8,7 +8,7 @@ from collector.incidents.parsers import kernel
 from collector.incidents.parsers.kernel import OomScope
 from collector.kernel import events
 from collector.kube.event import Event
-from collector.observations import UNNAMED, Change, Observation, TextObject
+from collector.observations import UNNAMED, Audited, Change, Observation, TextObject
 from collector.redaction.redactor import Redactor
 from collector.util import humanize
 
@@ -18,6 +18,7 @@ _NODE_REASONS = frozenset(
 )
 _MAX_SHOWN = 10
 _GET_PODS = "To find the pods, run `kubectl get pods,events,nodes -A -o json | inquest analyze -`."
+_ONLY_AUDIT_LOG = "An audit log only names who evicted a pod. Give it together with a recording or a dump."
 _RAN_OUT = {
     OomScope.LIMIT: "A container or a pod reached its memory limit.",
     OomScope.SOME_CGROUP: "A cgroup reached its memory limit: that of a container, a pod, all pods or a service.",
@@ -33,6 +34,7 @@ _READ_KERNEL_LOG = (
 class OtherFindings:
     def __init__(self) -> None:
         self._events: dict[tuple[str, str, str], dict[str, Event]] = {}  # By subject and reason, then by name.
+        self._has_audit_log = False
 
     def collect(self, contents: Iterable[Observation | Bundle]) -> Iterator[Observation | Bundle]:
         for content in contents:
@@ -43,6 +45,7 @@ class OtherFindings:
                 if is_asked or event.reason in _NODE_REASONS:
                     key = event.subject.kind, event.subject.name, event.reason
                     self._events.setdefault(key, {})[event.metadata.name] = event
+            self._has_audit_log |= isinstance(content, Audited)
             yield content
 
     def lines(self, bundles: list[Bundle], redactor: Redactor) -> Iterator[str]:
@@ -64,6 +67,8 @@ class OtherFindings:
                 yield f'{who} has {count} outside any incident: "{said}".' + (f" {_RAN_OUT[scope]}" if scope else "")
         if kinds.total() > _MAX_SHOWN:
             yield f"{humanize.plural(kinds.total() - _MAX_SHOWN, 'more warning')} not shown."
+        if self._has_audit_log and not bundles:
+            yield _ONLY_AUDIT_LOG
         if kinds and not bundles:
             yield _GET_PODS
             if has_kill:

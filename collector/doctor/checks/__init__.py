@@ -5,6 +5,7 @@ from collections.abc import Callable
 from collector.doctor.checks import (
     agents,
     api_server,
+    audit_log,
     database,
     kubelets,
     oidc,
@@ -28,6 +29,7 @@ CHECKS: dict[str, Check] = {
     "least-privilege": permissions.least_privilege,
     "kubelets": kubelets.access,
     "agents": agents.running,
+    "audit-log": audit_log.readable,
     "database": database.usable,
     "room": database.room,
     "leader": database.leader,

@@ -10,6 +10,7 @@ from collector.incidents.evidence import crashes
 from collector.incidents.evidence.record import FailureRecord, merge_gaps
 from collector.incidents.model.causes import Category, Cause
 from collector.incidents.model.finding import AFTER, BEFORE, Finding
+from collector.kube import audit
 from collector.kube.resources import FOR_PLACEMENT, FOR_QUEUES
 from collector.observations import DCGM, UNNAMED, Gap
 from collector.signals import names
@@ -35,6 +36,10 @@ def affects(gap: Gap, finding: Finding) -> bool:
     if gap.source == crashes.GAP_SOURCE and finding.verdict.cause is not Cause.RUNTIME_OOM:
         return False
     if gap.source in _OF_QUEUES and not (finding.explanation.scheduling and finding.explanation.scheduling.queue):
+        return False
+    if gap.source == audit.GAP_SOURCE and (
+        finding.verdict.cause is not Cause.API_EVICTION or finding.explanation.evictor
+    ):
         return False
     if gap.source == DCGM and finding.explanation.device_fault is None:
         return False

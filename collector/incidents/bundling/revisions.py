@@ -18,6 +18,7 @@ from collector.incidents.model.bundle import Bundle, Evidence, Manifest, inciden
 from collector.incidents.model.causes import Certainty
 from collector.incidents.model.finding import AFTER, BEFORE, Explanation, Finding, Verdict
 from collector.incidents.rules import report_trust
+from collector.incidents.rules.cordons import with_cordons
 from collector.incidents.rules.growth import with_growth
 from collector.incidents.rules.rollout import with_rollout
 from collector.kernel.events import POD_KILL
@@ -32,7 +33,7 @@ def current_findings(record: FailureRecord, failures: detectors.Failures) -> lis
         else finding
         for finding in (allow_for_missing_text(record, found) for found in failures.findings())
     ]
-    return [with_rollout(record, with_growth(record, finding)) for finding in findings]
+    return [with_rollout(record, with_growth(record, with_cordons(record, finding))) for finding in findings]
 
 
 def revise(cluster: str, record: FailureRecord, findings: list[Finding]) -> Iterator[Bundle]:
@@ -113,6 +114,7 @@ def _bundle(cluster: str, record: FailureRecord, finding: Finding, *, withdrawn:
         caused_by=caused_by,
         episode=cascades.episode_of(cluster, record, finding),
         recovery=cascades.recovery_of(record, finding),
+        evictor=explanation.evictor,
         withdrawn=withdrawn,
         scheduling=explanation.scheduling,
         eviction=explanation.eviction,

@@ -21,7 +21,7 @@ from collector.incidents.engine.held_records import HeldRecords
 from collector.incidents.engine.queue import WorkQueue
 from collector.incidents.engine.reconciler import LINGER, Outcome, Reconciler
 from collector.incidents.engine.router import ObservationRouter
-from collector.incidents.enrich import stored_usage
+from collector.incidents.enrich import audit, stored_usage
 from collector.incidents.enrich.disruption_index import DisruptionIndex
 from collector.incidents.enrich.sheets import SheetBuilder
 from collector.incidents.evidence.record import FailureRecord
@@ -207,7 +207,13 @@ class Investigator:
         self._cache.unloaded.pop(key, None)
 
     def _was_observed(self, stored: FailureRecord) -> bool:
-        """Whether the pod, or a later state of its node, was observed."""
+        """Whether the pod, a request about it, or a later state of its node was observed."""
+        if stored.is_audit_log and not stored.about.namespace:
+            return stored.about.name in self.state.nodes
+        if stored.is_audit_log and self.state.same_name_pods(stored.qualified_name):
+            return True
+        if any(map(self._cache.has_record, audit.keys_read(stored))):
+            return True
         states = self.state.nodes.get(stored.node or "", NodeHistory()).states
         has_later_node = bool(states) and not stored.has_reached(states[-1].since)
         # Text has no UIDs, so between text and JSON the pod's name is the only link.

@@ -19,6 +19,7 @@ Topic = tuple[
         "object",
         "queued_job",  # A Workload or PodGroup was first seen.
         "gang",  # A pod of the gang started, stopped or failed.
+        "audit",
         "autoscaler",
         "device_fault",
     ],

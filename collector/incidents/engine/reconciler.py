@@ -8,6 +8,7 @@ from collector.incidents.bundling import gaps, revisions
 from collector.incidents.engine.cache import CacheEntry, RecordCache
 from collector.incidents.engine.queue import Topic, WorkQueue
 from collector.incidents.enrich import (
+    audit,
     autoscalers,
     device_faults,
     gangs,
@@ -35,6 +36,7 @@ from collector.redaction.redactor import Redactor
 from collector.state import template_history
 from collector.state.cluster_state import ClusterState
 from collector.state.job_links import members_of
+from collector.state.node_history import NodeHistory
 
 # How long the state is kept: enough for a deleted pod's last events, and for the samples before a failure.
 LINGER = timedelta(minutes=15)
@@ -56,7 +58,8 @@ class Outcome:
         record = self.record
         # The same goes for a pod whose failure is its job's. A gang with no incident may be stored for its sheet.
         is_of_job = record.membership or (record.job and record.sheets)
-        return bool(self.revisions or self.sheets or record.same_name_pods or is_of_job or self.has_given_up)
+        is_for_others = record.same_name_pods or record.is_audit_log
+        return bool(self.revisions or self.sheets or is_for_others or is_of_job or self.has_given_up)
 
 
 @dataclass
@@ -71,6 +74,9 @@ class Reconciler:
 
     def index(self, entry: CacheEntry) -> None:
         """Adds the pod's removal or wait to the index, and queues the other records that this affects."""
+        if entry.record.is_audit_log:
+            self.queue.notify(("audit", entry.record.key))
+            return
         if entry.record.job:
             self._index_job(entry.record, entry.record.job)
             return
@@ -98,10 +104,21 @@ class Reconciler:
             self.queue.add(member.key for member in members_of(evidence.latest, self.state))
 
     def build(self, entry: CacheEntry) -> Outcome:
+        if entry.record.is_audit_log:
+            return self._keep_requests(entry)
         with self.state.objects.reading() as read:
             outcome = self._build(entry)
         self.queue.add_topics(entry.record.key, {("object", key) for key in read})
         return outcome
+
+    def _keep_requests(self, entry: CacheEntry) -> Outcome:
+        """A node's record stays unfinished while the node is cordoned, because a pod may wait behind it days later."""
+        record, node_name = entry.record, "" if entry.record.about.namespace else entry.record.about.name
+        record.as_of = entry.gaps_matter_until = latest(request.completed_at for request in record.requests)
+        entry.reconciled_at = self.state.now
+        entry.unfinished = self.state.is_live and self.state.nodes.get(node_name, NodeHistory()).is_unschedulable
+        self.queue.subscribe(record.key, {("node", node_name)} if node_name else set())
+        return Outcome(record, [], entry.unfinished, {})
 
     def _build(self, entry: CacheEntry) -> Outcome:
         record, state = self._refresh(entry.record), self.state
@@ -120,6 +137,8 @@ class Reconciler:
             pod_groups.copy_member(record, record.job, members)
         gangs.copy_job_ends(record, state)
         autoscalers.copy_autoscalers(record, state, was_removed=self.disruptions.get(record.key) is not None)
+        audit.copy_evictions(record, self.cache.get)
+        audit.copy_cordons(record, state, self.cache.get)
         device_faults.link_to_fault(record, self.disruptions)
         findings = [] if record.is_replaced else revisions.current_findings(record, failures)
         gaps.copy_gaps(record, findings, state.gaps_of(record.about.namespace, record.node))
@@ -197,6 +216,7 @@ class Reconciler:
             ("node", record.node),
             ("device_fault", self.disruptions.get(record.key) and record.node),
             *(("device_fault", name) for name in device_faults.suspect_nodes(record)),
+            *(("audit", key) for key in audit.keys_read(record)),
             *(("autoscaler", subject) for subject in record.links.node_claims),
             ("node", predecessor and predecessor.node),
             ("first_nodes", record.key in self.disruptions.waiting and Node not in self.state.inventory.objects),

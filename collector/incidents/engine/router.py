@@ -53,7 +53,7 @@ class ObservationRouter:
 
     def route(self, observation: Observation) -> None:
         at, state, entries = observation.at, self.state, self.cache.entries
-        if state.now is None or at > state.now:
+        if (state.now is None or at > state.now) and type(observation) is not observations.Audited:
             state.now = at
         match observation:
             case Change():
@@ -74,6 +74,8 @@ class ObservationRouter:
                 self._pods.log(observation)
             case observations.XidSeen():
                 self._nodes.xid(observation)
+            case observations.Audited():
+                self._events.audited(observation.request)
             case observations.Gap():
                 self._updates.gap(observation)
             case observations.Listed():
@@ -83,7 +85,7 @@ class ObservationRouter:
                 state.inventory.observe(observation)
                 self._jobs.availability_changed()
             case observations.Tick():
-                self.queue.promote_due(state.now)
+                self.queue.promote_due(state.now or at)
             case observations.UsageHistory():
                 for key in filter(entries.__contains__, stored_usage.pods_in(observation, state)):
                     entries[key].usage_asked_for = entries[key].usage_loaded_for = None

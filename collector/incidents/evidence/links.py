@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from collector.incidents.evidence.audit import Cordon
 from collector.incidents.evidence.node_claims import ClaimHistory
 from collector.incidents.model.bundle import PodRef, Victim
 from collector.incidents.model.causes import Cause
@@ -64,6 +65,7 @@ class Links(msgspec.Struct, omit_defaults=True):
     node_claims: dict[str, ClaimHistory] = {}  # By `nodeclaim/NAME`. A `group/NAME` has only events.
     node_created_at: datetime | None = None  # Only after a scale-up.
     device_fault: FaultLink | None = None
+    cordons: list[Cordon] = []  # Those that explain the pod's wait.
 
     def __bool__(self) -> bool:
         return self != Links()

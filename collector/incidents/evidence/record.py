@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from collector.incidents.evidence import kills, notices
+from collector.incidents.evidence import audit, kills, notices
 from collector.incidents.evidence.crashes import CrashHistory
 from collector.incidents.evidence.devices import DeviceHistory
 from collector.incidents.evidence.jobs import JobEvidence, Membership, merge_jobs
@@ -21,6 +21,7 @@ from collector.incidents.evidence.notices import Notice, merge_notices
 from collector.incidents.evidence.stored_usage import Runs, VersionChange, merge_curves
 from collector.incidents.model.bundle import Log, PodRef
 from collector.incidents.model.causes import Cause
+from collector.kube.audit import AuditRequest
 from collector.kube.meta import ObjectReference, earliest, stable_uid
 from collector.kube.pod import Pod
 from collector.kube.records import PodRecord
@@ -133,6 +134,7 @@ class FailureRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     own_events: Annotated[list[ObservedEvent], merge_events] = []
     kernel_reports: Annotated[list[ObservedReport], merge_reports] = []  # Not all are believed.
     logs: Annotated[list[ObservedLog], _merge_logs] = []
+    requests: Annotated[list[AuditRequest], audit.merge_requests] = []  # From the API server's audit log.
     devices: Annotated[DeviceHistory | None, _merge_devices] = None  # Only in the record of a node.
     caveats: Annotated[list[str], _merge_caveats] = []  # What is approximate in evidence from kubectl's text.
     # kubectl's text shows a SystemOOM on the node, with an age too rough to match a kill or to rule one out.
@@ -222,6 +224,10 @@ class FailureRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     def lacks_uid(self) -> bool:
         """Whether the record holds only events that name a pod without its UID."""
         return self.about.kind == "Pod" and not self.about.uid and self.pod is None
+
+    @property
+    def is_audit_log(self) -> bool:
+        return self.about.kind == audit.KIND
 
     @property
     def is_replaced(self) -> bool:

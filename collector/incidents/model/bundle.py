@@ -11,6 +11,7 @@ import orjson
 from collector.incidents.model.autopsy import Autopsy, LimitName
 from collector.incidents.model.causes import Category, Cause, Certainty
 from collector.incidents.model.device_fault import DeviceFault
+from collector.incidents.model.evictor import Evictor
 from collector.incidents.model.growth import Growth, NextKill, Rollout
 from collector.incidents.model.queue import Queue
 from collector.incidents.model.scale_up import ScaleUpState, ScaleUpStep
@@ -267,6 +268,7 @@ class Incident(msgspec.Struct, kw_only=True):
     caused_by: str | None = None
     episode: NodeEpisode | None = None
     recovery: Recovery | None = None
+    evictor: Evictor | None = None
     withdrawn: bool = False
     pin: Pin | None = None
 

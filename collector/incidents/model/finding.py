@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from collector.incidents.model.bundle import Eviction, Oom, Scheduling, TimelineEntry
 from collector.incidents.model.causes import Cause, Certainty
 from collector.incidents.model.device_fault import DeviceFault
+from collector.incidents.model.evictor import Evictor
 from collector.observations import Gap
 
 QUIET_PERIOD = timedelta(minutes=30)
@@ -32,6 +33,7 @@ class Explanation:
     eviction: Eviction | None = None
     oom: Oom | None = None
     device_fault: DeviceFault | None = None
+    evictor: Evictor | None = None
     gaps: list[Gap] = field(default_factory=list)
 
 

@@ -14,7 +14,7 @@ from collector.kubeclient.credentials import Credentials
 from collector.kubeclient.preflight import forbidden_requests, try_stream
 from collector.kubeclient.streams import Stream, streams_for
 from collector.observations import Cursor, Observation
-from collector.sources.live import logs, sampler
+from collector.sources.live import audit_log, logs, sampler
 from collector.sources.live.handover import Handover
 from collector.sources.live.optional_watch import DiscoveryLoop, OptionalWatcher
 from collector.sources.live.own_namespaces import own_namespaces
@@ -32,6 +32,7 @@ __all__ = ["ClusterAccess", "LiveCluster", "connect"]
 SOURCES: tuple[Callable[[ApiServer, ClusterAccess, ObservationHandler, Health], LiveSource | None], ...] = (
     sampler.create,
     logs.create,
+    audit_log.create,
 )
 
 
@@ -48,7 +49,7 @@ class LiveCluster:
     def watches_only(self) -> "LiveCluster":
         """For a standby, which must not repeat the leader's other requests."""
         config = msgspec.structs.replace(self.access.config, recovery=RecoverySettings(max_lists=0))
-        return LiveCluster(self._api, replace(self.access, kubelet="off", logs=False, config=config))
+        return LiveCluster(self._api, replace(self.access, kubelet="off", logs=False, audit_log=None, config=config))
 
     async def observe(
         self,

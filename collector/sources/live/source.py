@@ -22,6 +22,7 @@ class ClusterAccess:
     kubelet_insecure_as: str | None = None
     kubelet_insecure_tls: bool = False
     logs: bool = True
+    audit_log: Path | None = None
     config: Config = field(default_factory=Config)
 
     @property
