@@ -1,7 +1,8 @@
-"""Keeps one TLS connection open to each of thousands of kubelets, as plain sockets that threads read.
+"""Keeps one TLS connection open to each of thousands of kubelets, as plain non-blocking sockets.
 
 aiohttp's pool cannot do this job. With 1,000 hosts it needs nine times the memory (440 MiB against 50), because asyncio
-keeps large buffers for every idle TLS connection. Without keep-alive, the handshakes cost twelve times the CPU.
+keeps large buffers for every idle TLS connection. A handshake costs more CPU than all the rest of a sample, and with
+OpenSSL 3.0 a resumed session saves only a tenth of that.
 """
 
 import asyncio
@@ -10,10 +11,13 @@ import resource
 import socket
 import ssl
 import time
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
+from collector.kubeclient.http_reply import HttpReply
 from collector.kubeclient.responses import (
     ApiError,
     CertificateError,
@@ -23,30 +27,32 @@ from collector.kubeclient.responses import (
 )
 
 Endpoint = tuple[str, int]
+T = TypeVar("T")
 
 # A kubelet closes a connection that is idle for 90 s.
-_IDLE_SECONDS = 85
-# OpenSSL holds about 40 KiB for each connection.
-_MAX_IDLE = 2500
-# The callers limit their own concurrency, and a thread starts only when all others are busy.
-_MAX_THREADS = 512
+_IDLE_SECONDS = 89
+# Kubernetes supports 5,000 nodes. OpenSSL holds about 30 KiB for each connection.
+_MAX_IDLE = 5000
+_TLS_RECORD_BYTES = 2**14
+# A server that never makes the reader wait must not hold up the event loop.
+_READS_BETWEEN_YIELDS = 16
 
 
 class ConnectionPool:
     def __init__(self, max_reply_bytes: int) -> None:
         self._max_reply_bytes = max_reply_bytes
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, "kubelet")
-        self._idle: dict[Endpoint, tuple[float, ssl.SSLSocket]] = {}  # The oldest first.
+        self._idle: OrderedDict[Endpoint, tuple[float, ssl.SSLSocket]] = OrderedDict()  # The oldest first.
         self._max_idle = min(_MAX_IDLE, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
     async def get(self, endpoint: Endpoint, path: str, headers: Mapping[str, str], tls: ssl.SSLContext) -> bytes:
         """Follows no redirect, which could send the token to any host. The caller must set a timeout."""
         self.close_idle(_IDLE_SECONDS)
         try:
+            request = _request_bytes(endpoint, path, headers)
             if idle := self._idle.pop(endpoint, None):
                 with suppress(OSError):  # The kubelet may have closed the connection.
-                    return await self._request(idle[1], endpoint, path, headers)
-            return await self._request(await _connect(endpoint, tls), endpoint, path, headers)
+                    return await self._request(idle[1], endpoint, request)
+            return await self._request(await _connect(endpoint, tls), endpoint, request)
         except (OSError, http.client.HTTPException) as error:
             is_certificate = isinstance(error, ssl.SSLError) and "CERTIFICATE" in str(getattr(error, "reason", ""))
             raise (CertificateError if is_certificate else Unreachable)(describe_error(error)) from None
@@ -59,28 +65,33 @@ class ConnectionPool:
             self._idle.pop(oldest)[1].close()
 
     def close(self) -> None:
+        self._max_idle = 0
         self.close_idle()
-        self._threads.shutdown(wait=False)
 
-    async def _request(self, sock: ssl.SSLSocket, endpoint: Endpoint, path: str, headers: Mapping[str, str]) -> bytes:
-        future = self._threads.submit(_send_get, sock, endpoint, path, headers, self._max_reply_bytes)
+    async def _request(self, sock: ssl.SSLSocket, endpoint: Endpoint, request: bytes) -> bytes:
         try:
-            body, stays_open = await asyncio.wrap_future(future)
+            reply = await _exchange(sock, request, self._max_reply_bytes)
         except BaseException:
-            # Wake the thread that is reading. Close only after it ends, or the file descriptor could be reused.
-            with suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)
-            future.add_done_callback(lambda _: sock.close())
+            sock.close()
             raise
-        if stays_open and endpoint not in self._idle and len(self._idle) < self._max_idle:
+        if reply.stays_open and endpoint not in self._idle and len(self._idle) < self._max_idle:
             self._idle[endpoint] = time.monotonic(), sock
         else:
             sock.close()
-        return body
+        return reply.body
+
+
+def _request_bytes(endpoint: Endpoint, path: str, headers: Mapping[str, str]) -> bytes:
+    host, port = endpoint
+    lines = [f"GET {path} HTTP/1.1", f"Host: [{host}]:{port}" if ":" in host else f"Host: {host}:{port}"]
+    lines += (f"{name}: {value}" for name, value in headers.items())
+    if any("\n" in line or "\r" in line for line in lines):
+        raise ValueError("a header has a line break")
+    return "\r\n".join((*lines, "", "")).encode("latin-1")
 
 
 async def _connect(endpoint: Endpoint, tls: ssl.SSLContext) -> ssl.SSLSocket:
-    """Leaves the TLS handshake to the thread of the first request."""
+    """Leaves the TLS handshake to the first request."""
     loop, failure = asyncio.get_running_loop(), OSError("the host has no address")
     try:
         for family, kind, _, _, address in await loop.getaddrinfo(*endpoint, type=socket.SOCK_STREAM):
@@ -91,7 +102,6 @@ async def _connect(endpoint: Endpoint, tls: ssl.SSLContext) -> ssl.SSLSocket:
                 except OSError as error:
                     failure = error
                     continue
-                plain.setblocking(True)
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                 return tls.wrap_socket(plain, server_hostname=endpoint[0], do_handshake_on_connect=False)
     except (OSError, OverflowError) as error:
@@ -99,21 +109,39 @@ async def _connect(endpoint: Endpoint, tls: ssl.SSLContext) -> ssl.SSLSocket:
     raise Unreachable(describe_connect_error(failure))
 
 
-def _send_get(
-    sock: ssl.SSLSocket, endpoint: Endpoint, path: str, headers: Mapping[str, str], limit: int
-) -> tuple[bytes, bool]:
+async def _exchange(sock: ssl.SSLSocket, request: bytes, limit: int) -> HttpReply:
     if sock.version() is None:
-        sock.do_handshake()
-    connection = http.client.HTTPConnection(*endpoint)
-    # With `auto_open`, http.client would reconnect without TLS.
-    connection.sock, connection.auto_open = sock, False
-    connection.request("GET", path, headers=headers)
-    with connection.getresponse() as response:
-        if not 200 <= response.status < 300:
-            raise ApiError.from_response(response.status, response.read1(4096), response.getheader("Retry-After", ""))
-        body = response.read(limit + 1)
-        if len(body) > limit:
-            raise Unreachable(f"the response is larger than {limit // 2**20} MiB")
-        if response.length:
-            raise http.client.IncompleteRead(b"")
-        return body, not response.will_close
+        await _when_ready(sock, sock.do_handshake)
+    while request:
+        request = request[await _when_ready(sock, partial(sock.write, request)) :]
+    reply, read, reads = HttpReply(limit), partial(sock.read, _TLS_RECORD_BYTES), 0
+    while not reply.is_complete:
+        reply.feed(await _when_ready(sock, read))
+        # The start of an error's text is enough, and its end may never come.
+        if reply.status >= 300 and (reply.size or reply.is_complete):
+            raise ApiError.from_response(reply.status, reply.body[:4096], reply.retry_after)
+        if (reads := reads + 1) % _READS_BETWEEN_YIELDS == 0:
+            await asyncio.sleep(0)
+    return reply
+
+
+async def _when_ready(sock: ssl.SSLSocket, step: Callable[[], T]) -> T:
+    """Repeats the step until OpenSSL no longer has to wait for the socket."""
+    while True:
+        try:
+            return step()
+        except ssl.SSLWantReadError:
+            is_writing = False
+        except ssl.SSLWantWriteError:
+            is_writing = True
+        await _wait_for(sock.fileno(), is_writing=is_writing)
+
+
+async def _wait_for(descriptor: int, *, is_writing: bool) -> None:
+    loop = asyncio.get_running_loop()
+    ready = loop.create_future()
+    (loop.add_writer if is_writing else loop.add_reader)(descriptor, lambda: ready.done() or ready.set_result(None))
+    try:
+        await ready
+    finally:
+        (loop.remove_writer if is_writing else loop.remove_reader)(descriptor)

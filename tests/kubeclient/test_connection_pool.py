@@ -1,8 +1,5 @@
 import asyncio
 import ssl
-import sys
-import threading
-import traceback
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -17,11 +14,11 @@ from tests.support.scripted import Script, self_signed, status, stream, until
 @pytest.fixture
 def kubelet(tmp_path):
     @asynccontextmanager
-    async def start(*replies, token="t"):
+    async def start(*replies, token="t", limit=100):
         script, tls = Script(*replies), self_signed(tmp_path)
         trust = ssl.create_default_context(cafile=tmp_path / "tls.crt")
         async with serving(script.handle, tls) as port:
-            with closing(ConnectionPool(max_reply_bytes=100)) as connections:
+            with closing(ConnectionPool(max_reply_bytes=limit)) as connections:
                 yield lambda: connections.get(("127.0.0.1", port), "/", {"Authorization": token}, trust)
 
     return start
@@ -71,17 +68,27 @@ async def test_a_bad_reply_is_an_error_and_does_not_affect_the_next(kubelet, rep
         assert await get() == b"fine"
 
 
-async def test_a_deadline_frees_the_thread_that_was_reading(kubelet):
-    before = set(threading.enumerate())
-    async with kubelet(stream(b"a", then="hang")) as get:
+async def test_a_deadline_closes_the_connection(kubelet):
+    transports = []
+
+    async def hang(request):
+        transports.append(request.transport)
+        await asyncio.Event().wait()
+
+    async with kubelet(hang, status(200, "fine")) as get:
+        waiting = asyncio.ensure_future(get())
+        await until(lambda: transports, 20)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(get(), 0.5)
-        (reader,) = [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("kubelet")]
-        await until(lambda: not any(frame.f_code.co_name == "_send_get" for frame in frames_of(reader)), 5)
+            await asyncio.wait_for(waiting, 0.01)
+        await until(transports[0].is_closing, 20)
+        assert await get() == b"fine"
 
 
-def frames_of(thread):
-    return [frame for frame, _ in traceback.walk_stack(sys._current_frames()[thread.ident])]
+async def test_a_reply_of_many_tls_records_is_read_whole(kubelet):
+    body = bytes(range(256)) * 8192
+    async with kubelet(stream(body), own_port, limit=len(body)) as get:
+        assert await get() == body
+        assert (await get()).isdigit()
 
 
 async def test_a_token_that_is_not_a_valid_header_is_not_shown(kubelet):
