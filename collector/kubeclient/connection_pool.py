@@ -7,15 +7,17 @@ OpenSSL 3.0 a resumed session saves only a tenth of that.
 
 import asyncio
 import http.client
+import logging
 import resource
 import socket
 import ssl
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from collector.kubeclient.http_reply import HttpReply
 from collector.kubeclient.responses import (
@@ -25,6 +27,8 @@ from collector.kubeclient.responses import (
     describe_connect_error,
     describe_error,
 )
+
+log = logging.getLogger(__name__)
 
 Endpoint = tuple[str, int]
 T = TypeVar("T")
@@ -36,6 +40,8 @@ _MAX_IDLE = 5000
 _TLS_RECORD_BYTES = 2**14
 # A server that never makes the reader wait must not hold up the event loop.
 _READS_BETWEEN_YIELDS = 16
+# A lookup cannot be cancelled. While DNS hangs it must not fill the loop's own threads, which the store needs.
+_RESOLVER = ThreadPoolExecutor(32, "kubelet-dns")
 
 
 class ConnectionPool:
@@ -43,6 +49,7 @@ class ConnectionPool:
         self._max_reply_bytes = max_reply_bytes
         self._idle: OrderedDict[Endpoint, tuple[float, ssl.SSLSocket]] = OrderedDict()  # The oldest first.
         self._max_idle = min(_MAX_IDLE, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        self._should_warn = self._max_idle < _MAX_IDLE
 
     async def get(self, endpoint: Endpoint, path: str, headers: Mapping[str, str], tls: ssl.SSLContext) -> bytes:
         """Follows no redirect, which could send the token to any host. The caller must set a timeout."""
@@ -65,7 +72,7 @@ class ConnectionPool:
             self._idle.pop(oldest)[1].close()
 
     def close(self) -> None:
-        self._max_idle = 0
+        self._max_idle, self._should_warn = 0, False
         self.close_idle()
 
     async def _request(self, sock: ssl.SSLSocket, endpoint: Endpoint, request: bytes) -> bytes:
@@ -78,7 +85,17 @@ class ConnectionPool:
             self._idle[endpoint] = time.monotonic(), sock
         else:
             sock.close()
+            self._warn_if_full()
         return reply.body
+
+    def _warn_if_full(self) -> None:
+        if self._should_warn and len(self._idle) >= self._max_idle:
+            self._should_warn = False
+            log.warning(
+                "only %d connections to kubelets stay open, so sampling needs more CPU; "
+                "raise the limit on open files (ulimit -n) to twice the number of nodes",
+                self._max_idle,
+            )
 
 
 def _request_bytes(endpoint: Endpoint, path: str, headers: Mapping[str, str]) -> bytes:
@@ -94,7 +111,7 @@ async def _connect(endpoint: Endpoint, tls: ssl.SSLContext) -> ssl.SSLSocket:
     """Leaves the TLS handshake to the first request."""
     loop, failure = asyncio.get_running_loop(), OSError("the host has no address")
     try:
-        for family, kind, _, _, address in await loop.getaddrinfo(*endpoint, type=socket.SOCK_STREAM):
+        for family, kind, _, _, address in await _resolve(endpoint):
             with socket.socket(family, kind) as plain:
                 plain.setblocking(False)
                 try:
@@ -107,6 +124,13 @@ async def _connect(endpoint: Endpoint, tls: ssl.SSLContext) -> ssl.SSLSocket:
     except (OSError, OverflowError) as error:
         failure = OSError(*error.args)
     raise Unreachable(describe_connect_error(failure))
+
+
+async def _resolve(endpoint: Endpoint) -> Sequence[tuple[int, int, int, str, Any]]:
+    look_up = partial(socket.getaddrinfo, *endpoint, type=socket.SOCK_STREAM)
+    with suppress(socket.gaierror):
+        return look_up(flags=socket.AI_NUMERICHOST)
+    return await asyncio.get_running_loop().run_in_executor(_RESOLVER, look_up)
 
 
 async def _exchange(sock: ssl.SSLSocket, request: bytes, limit: int) -> HttpReply:

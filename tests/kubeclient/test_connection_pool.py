@@ -1,5 +1,8 @@
 import asyncio
+import resource
+import socket
 import ssl
+import threading
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -19,7 +22,7 @@ def kubelet(tmp_path):
         trust = ssl.create_default_context(cafile=tmp_path / "tls.crt")
         async with serving(script.handle, tls) as port:
             with closing(ConnectionPool(max_reply_bytes=limit)) as connections:
-                yield lambda: connections.get(("127.0.0.1", port), "/", {"Authorization": token}, trust)
+                yield lambda host="127.0.0.1": connections.get((host, port), "/", {"Authorization": token}, trust)
 
     return start
 
@@ -96,3 +99,32 @@ async def test_a_token_that_is_not_a_valid_header_is_not_shown(kubelet):
         with pytest.raises(Unreachable) as caught:
             await get()
     assert "hunter2" not in str(caught.value)
+
+
+async def test_a_low_limit_on_open_files_is_reported_once(kubelet, monkeypatch, caplog):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1, 1))
+    async with kubelet(own_port, own_port) as get:
+        assert await get() != await get()
+    assert caplog.text.count("ulimit -n") == 1
+
+
+async def test_names_that_do_not_resolve_delay_neither_addresses_nor_other_threads(kubelet, monkeypatch):
+    look_up, answered = socket.getaddrinfo, threading.Event()
+
+    def hang_on_names(host, port, *arguments, **options):
+        if host != "node.invalid":
+            return look_up(host, port, *arguments, **options)
+        if not options.get("flags"):
+            answered.wait()
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", hang_on_names)
+    async with kubelet(status(200, "fine")) as get:
+        hanging = asyncio.gather(*(get("node.invalid") for _ in range(40)), return_exceptions=True)
+        try:
+            async with asyncio.timeout(60):
+                assert await get() == b"fine"
+                assert await asyncio.to_thread(int, "1") == 1
+        finally:
+            answered.set()
+        assert {type(error) for error in await hanging} == {Unreachable}
