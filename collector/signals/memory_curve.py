@@ -14,7 +14,7 @@ import msgspec
 MAX_PERIODS = 48
 _SHORTEST_PERIOD = 60
 # A size is kept as its logarithm in 16 bits, which is exact to 0.04%. Zero stands for a period with no reading.
-_PAIR, _LEVELS_PER_DOUBLING = struct.Struct("<HH"), 1024
+_PAIR, _LEVELS_PER_DOUBLING, _MAX_LEVEL = struct.Struct("<HH"), 1024, 0xFFFF
 # The kubelet and Prometheus round a container's start time differently.
 _SAME_START_SECONDS = 2
 
@@ -38,10 +38,18 @@ class MemoryCurve(msgspec.Struct, array_like=True, gc=False):
     def add(self, second: int, value: int) -> None:
         if value <= 0:
             return
-        if second < self.first or second // self.period > self.last // self.period:
+        # Every reading comes here, so the usual cases call nothing, not even `min` or `max`.
+        level = round(math.log2(value) * _LEVELS_PER_DOUBLING) or 1
+        level = level if level < _MAX_LEVEL else _MAX_LEVEL
+        index, count = second // self.period - self.first // self.period, len(self.levels) // _PAIR.size
+        if index == count < MAX_PERIODS:
+            self.last = second
+            self.levels += _PAIR.pack(level, level)
+            return
+        if second < self.first or index >= count:
             self._extend(min(second, self.first), max(second, self.last))
-        self.last = max(second, self.last)
-        level = min(max(round(math.log2(value) * _LEVELS_PER_DOUBLING), 1), 0xFFFF)
+        elif second > self.last:
+            self.last = second
         self._put(second, level, level)
 
     def ranges(self) -> Iterator[UsageRange]:
@@ -80,7 +88,7 @@ class MemoryCurve(msgspec.Struct, array_like=True, gc=False):
     def _put(self, second: int, low: int, high: int) -> None:
         offset = (second // self.period - self.first // self.period) * _PAIR.size
         lowest, highest = _PAIR.unpack_from(self.levels, offset)
-        _PAIR.pack_into(self.levels, offset, min(low, lowest or low), max(high, highest))
+        _PAIR.pack_into(self.levels, offset, lowest if 0 < lowest < low else low, high if high > highest else highest)
 
 
 def merge_runs(curves: Iterable[MemoryCurve]) -> list[MemoryCurve]:

@@ -1,13 +1,11 @@
 """Reads the usage of each container from a kubelet's summary."""
 
-from collections.abc import Iterator
 from datetime import datetime
 
 import msgspec
 
-from collector.kube.meta import stable_uid
 from collector.kube.summary import PodStats, Summary, unix_seconds
-from collector.signals.sample import MAX_VALUE
+from collector.signals.sample import MAX_VALUE, pod_key
 
 
 class ContainerReading(msgspec.Struct, gc=False):
@@ -22,38 +20,37 @@ class ContainerReading(msgspec.Struct, gc=False):
     storage: int | None
 
 
-def readings_of(summary: Summary, at: datetime) -> Iterator[ContainerReading]:
+def readings_of(summary: Summary, at: datetime) -> list[ContainerReading]:
+    readings: list[ContainerReading] = []
     received = int(at.timestamp())
     for pod in summary.pods:
-        ref = pod.pod_ref
-        key = stable_uid(ref.uid) or f"{ref.namespace}/{ref.name}"
-        for container, storage in zip(pod.containers, _storage(pod), strict=True):
-            cpu, memory = container.cpu, container.memory
-            nanocores = _valid(cpu.usage_nano_cores) if cpu else None
-            working_set = _valid(memory.working_set_bytes) if memory else None
-            # A container that has ended is listed for a while, with zero usage.
-            if working_set or (memory is None and nanocores):
-                second = unix_seconds(memory.time if memory else cpu.time if cpu else "") or received
-                millicores = None if nanocores is None else -(-nanocores // 10**6)
-                started = unix_seconds(container.start_time)
-                yield ContainerReading(key, container.name, second, started, millicores, working_set, storage)
+        _add_readings(readings, pod, received)
+    return readings
 
 
-def _storage(pod: PodStats) -> list[int | None]:
-    usages: list[int | None] = []
-    first, total = 0, 0
-    for index, container in enumerate(pod.containers):
-        layer = _valid(container.rootfs.used_bytes) if container.rootfs else None
-        logs = _valid(container.logs.used_bytes) if container.logs else None
-        used = logs if layer is None else layer + (logs or 0)
-        usages.append(used)
-        total += used or 0
-        first = index if container.name < pod.containers[first].name else first
+def _add_readings(readings: list[ContainerReading], pod: PodStats, received: int) -> None:
+    """This runs for every pod of every sample, so it checks each value in place and makes few calls."""
+    key, total = pod_key(pod), 0
+    first_name = first = None
+    for container in pod.containers:
+        storage = container.rootfs.used_bytes if container.rootfs else None
+        if storage is not None and not 0 <= storage < MAX_VALUE:
+            storage = None
+        if container.logs and (logs := container.logs.used_bytes) is not None and 0 <= logs < MAX_VALUE:
+            storage = (storage or 0) + logs
+        total += storage or 0
+        cpu, memory, reading = container.cpu, container.memory, None
+        nanocores = cpu.usage_nano_cores if cpu else None
+        millicores = -(-nanocores // 10**6) if nanocores is not None and 0 <= nanocores < MAX_VALUE else None
+        used = memory.working_set_bytes if memory else None
+        # A container that has ended is listed for a while, with zero usage.
+        if (used and 0 < used < MAX_VALUE) or (memory is None and millicores):
+            second = unix_seconds(memory.time if memory else cpu.time if cpu else "") or received
+            started = unix_seconds(container.start_time)
+            reading = ContainerReading(key, container.name, second, started, millicores, used, storage)
+            readings.append(reading)
+        if first_name is None or container.name < first_name:
+            first_name, first = container.name, reading
     # emptyDir volumes count against the sum of the containers' limits, so they go to the first container by name.
-    if usages and pod.ephemeral_storage and (pod_total := _valid(pod.ephemeral_storage.used_bytes)):
-        usages[first] = (usages[first] or 0) + max(0, pod_total - total)
-    return usages
-
-
-def _valid(value: int | None) -> int | None:
-    return value if value is not None and 0 <= value < MAX_VALUE else None
+    if first and pod.ephemeral_storage and (of_pod := pod.ephemeral_storage.used_bytes) and 0 < of_pod < MAX_VALUE:
+        first.storage = (first.storage or 0) + (of_pod - total if of_pod > total else 0)

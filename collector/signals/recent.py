@@ -21,28 +21,44 @@ _MAX_OVERDUE_BYTES = 32 * 2**20
 _PACKED_OVERHEAD = 500
 _MAX_UNPACKED = 4
 _POINTS = msgspec.msgpack.Decoder(list[list[Point]])
+# A pod's key, namespace and name.
+_POD = msgspec.msgpack.Decoder(tuple[str, str, str])
+_encode = msgspec.msgpack.Encoder().encode
 
-# A pod's key, namespace and name, and the names of its series.
-_PodHeader = tuple[str, str, str, tuple[str, ...]]
+
+class _Layout(msgspec.Struct, gc=False):
+    """What the points of a sample stand for. A node's samples share one until its pods change."""
+
+    signals: tuple[str, ...] = ()
+    pods: tuple[bytes, ...] = ()  # Packed, which takes a third of the memory of three strings.
+    pod_series: tuple[tuple[str, ...], ...] = ()
 
 
 class _PackedSample(msgspec.Struct, gc=False):
     received_at: float
-    span: TimeRange  # By the node's clock.
-    lag: Point | None  # By our clock: when the sample arrived, and the age of the node's newest value.
-    signals: tuple[str, ...]
-    pod_headers: tuple[_PodHeader, ...]  # Equal items are shared with the previous sample.
+    first: int  # The time of the oldest value, by the node's clock.
+    seconds: int  # From then until the newest value.
+    arrived: int  # By our clock.
+    lag: int | None  # By our clock: the age of the node's newest value when the sample arrived.
+    layout: _Layout
     compressed_points: bytes
 
 
 class NodeAndPodSeries:
     def __init__(self, samples: Iterable[_PackedSample]) -> None:
         self.node, self.pods = SeriesSet(), dict[str, SeriesSet]()
+        layout, pods = None, list[SeriesSet]()
         for sample in samples:
+            if sample.layout is not layout:
+                layout, pods = sample.layout, list(map(self._series_of, sample.layout.pods))
             available, *pod_points = _POINTS.decode(zlib.decompress(sample.compressed_points))
-            self.node.add(sample.signals, available)
-            for (key, namespace, name, names), points in zip(sample.pod_headers, pod_points, strict=True):
-                (self.pods.get(key) or self.pods.setdefault(key, SeriesSet(namespace, name))).add(names, points)
+            self.node.add(sample.layout.signals, available)
+            for series, names, points in zip(pods, sample.layout.pod_series, pod_points, strict=True):
+                series.add(names, points)
+
+    def _series_of(self, pod: bytes) -> SeriesSet:
+        key, namespace, name = _POD.decode(pod)
+        return self.pods.get(key) or self.pods.setdefault(key, SeriesSet(namespace, name))
 
 
 class RecentSeries:
@@ -58,7 +74,7 @@ class RecentSeries:
 
     def add(self, sample: Sample, *, at: float) -> None:
         samples = self._nodes.setdefault(sample.node, [])
-        packed = _pack(sample, at, samples[-1].pod_headers if samples else ())
+        packed = _pack(sample, at, samples[-1].layout if samples else _Layout())
         index = bisect_left(samples, at, key=lambda sample: sample.received_at)
         if packed in samples[index:]:
             return
@@ -81,7 +97,7 @@ class RecentSeries:
             index
             for start, end in windows
             for index, sample in enumerate(samples)
-            if sample.span[0] <= end - shift and start - shift <= sample.span[1]
+            if sample.first <= end - shift and start - shift <= sample.first + sample.seconds
         }
         key = node or "", tuple(sorted(indexes))
         if key not in self._unpacked:
@@ -96,7 +112,8 @@ class RecentSeries:
 
     def clock_lag(self, node: str | None) -> TimeSeries:
         if self._lag is None or self._lag[0] != node:
-            self._lag = node, TimeSeries([sample.lag for sample in self._nodes.get(node or "", ()) if sample.lag])
+            samples = self._nodes.get(node or "", ())
+            self._lag = node, TimeSeries([(sample.arrived, sample.lag) for sample in samples if sample.lag is not None])
         return self._lag[1]
 
     def forget(self, *, before: float) -> None:
@@ -108,22 +125,35 @@ class RecentSeries:
         self._lag = None
 
 
-def _pack(sample: Sample, at: float, previous: tuple[_PodHeader, ...]) -> _PackedSample:
-    pod_headers = tuple([(key, pod.namespace, pod.name, tuple(pod.points)) for key, pod in sample.pods.items()])
-    if pod_headers != previous:
-        known = {header: header for header in previous}
-        previous = tuple([known.get(header) or (*header[:3], _interned(header[3])) for header in pod_headers])
-    points = [list(sample.available.values()), *(list(pod.points.values()) for pod in sample.pods.values())]
-    received = int(sample.at.timestamp())
-    times = dict(chain.from_iterable(points)) or [received]
+def _pack(sample: Sample, at: float, previous: _Layout) -> _PackedSample:
+    points = [tuple(sample.available.values()), *[tuple(pod.points.values()) for pod in sample.pods.values()]]
+    arrived = int(sample.at.timestamp())
+    times = dict(chain.from_iterable(points)) or [arrived]
     return _PackedSample(
         received_at=at,
-        span=(min(times), max(times)),
-        lag=(received, received - max(points[0])[0]) if sample.available else None,
-        signals=_interned(tuple(sample.available)),
-        pod_headers=previous,
-        compressed_points=zlib.compress(msgspec.msgpack.encode(points), 1),
+        first=min(times),
+        seconds=max(times) - min(times),
+        arrived=arrived,
+        lag=arrived - max(points[0])[0] if sample.available else None,
+        layout=_layout_of(sample, previous),
+        compressed_points=_compress(_encode(points)),
     )
+
+
+def _compress(data: bytes) -> bytes:
+    """Clearing zlib's default tables would take longer than the rest of the work."""
+    compressor = zlib.compressobj(1, wbits=12, memLevel=4)
+    return compressor.compress(data) + compressor.flush()
+
+
+def _layout_of(sample: Sample, previous: _Layout) -> _Layout:
+    pods = tuple([_encode((key, pod.namespace, pod.name)) for key, pod in sample.pods.items()])
+    layout = _Layout(tuple(sample.available), pods, tuple([tuple(pod.points) for pod in sample.pods.values()]))
+    if layout == previous:
+        return previous
+    known = {pod: pod for pod in previous.pods}
+    shared = tuple([known.get(pod, pod) for pod in pods])
+    return _Layout(_interned(layout.signals), shared, tuple(map(_interned, layout.pod_series)))
 
 
 @lru_cache(maxsize=16_384)

@@ -1,9 +1,12 @@
 """Decides whether a node is close to an eviction or an OOM kill, or is moving towards one."""
 
 from array import array
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from operator import gt
 
+import msgspec
+
+from collector.kube.configz import KubeletConfig
 from collector.signals.sample import Sample
 from collector.signals.thresholds import Thresholds
 
@@ -14,8 +17,23 @@ _CONTAINER_AT_RISK_BELOW = 0.2
 _HORIZON_SECONDS = 600
 
 
-@dataclass(frozen=True, slots=True)
-class Headroom:
+class _NodeThresholds(msgspec.Struct, frozen=True, gc=False):
+    """The highest threshold of each signal of a sample. Working them out costs more than the rest of `Headroom`."""
+
+    config: KubeletConfig | None
+    inputs: int  # The hash of all else that they depend on.
+    values: "array[float]"
+
+    @classmethod
+    def of(cls, sample: Sample, thresholds: Thresholds, known: "_NodeThresholds | None") -> "_NodeThresholds":
+        inputs = hash((thresholds.windows, *sample.available, *thresholds.capacity.items()))
+        if known and known.config is thresholds.config and known.inputs == inputs:
+            return known
+        highest = (max((found.value for found in thresholds.of(name)), default=0) for name in sample.available)
+        return cls(thresholds.config, inputs, array("d", highest))
+
+
+class Headroom(msgspec.Struct, frozen=True, gc=False):
     """The distance of each node signal from its threshold, and of each container from its limit, at one time."""
 
     at: float
@@ -23,30 +41,32 @@ class Headroom:
     names: "array[int]"
     left: "array[float]"
     is_close: bool
+    thresholds: _NodeThresholds
 
     @classmethod
-    def of(cls, sample: Sample, thresholds: Thresholds) -> "Headroom":
-        names, left, is_close = array("q"), array("d"), False
-        for name, amount, close in _distances(sample, thresholds):
+    def of(cls, sample: Sample, thresholds: Thresholds, earlier: "Headroom | None" = None) -> "Headroom":
+        """The node's `earlier` headroom only saves work."""
+        highest = _NodeThresholds.of(sample, thresholds, earlier.thresholds if earlier else None)
+        names, left, is_close = [], [], False
+        for (name, (_, available)), threshold in zip(sample.available.items(), highest.values, strict=True):
             names.append(hash(name))
-            left.append(amount)
-            is_close |= close
-        return cls(sample.at.timestamp(), names, left, is_close)
+            left.append(available - threshold)
+            if available < max(threshold * _THRESHOLD_MARGIN, sample.capacity.get(name, 0) * _NODE_AT_RISK_BELOW):
+                is_close = True
+        for key, pod in sample.pods.items():
+            for container, (available, limit) in pod.room.items():
+                names.append(hash((key, container)))
+                left.append(available)
+                if available < limit * _CONTAINER_AT_RISK_BELOW:
+                    is_close = True
+        return cls(sample.at.timestamp(), array("q", names), array("d", left), is_close, highest)
 
     def is_at_risk(self, earlier: "Headroom | None") -> bool:
         if self.is_close or earlier is None:
             return self.is_close
-        seconds = max(self.at - earlier.at, 1)
-        before = dict(zip(earlier.names, earlier.left, strict=True))
-        losses = ((left, before.get(name, left) - left) for name, left in zip(self.names, self.left, strict=True))
-        return any(lost > 0 and left / lost * seconds < _HORIZON_SECONDS for left, lost in losses)
-
-
-def _distances(sample: Sample, thresholds: Thresholds) -> Iterator[tuple[object, int, bool]]:
-    for name, (_, available) in sample.available.items():
-        highest = max((threshold.value for threshold in thresholds.of(name)), default=0)
-        close = available < max(highest * _THRESHOLD_MARGIN, sample.capacity.get(name, 0) * _NODE_AT_RISK_BELOW)
-        yield name, available - highest, close
-    for key, pod in sample.pods.items():
-        for container, (left, limit) in pod.room.items():
-            yield (key, container), left, left < limit * _CONTAINER_AT_RISK_BELOW
+        before: Iterable[float] = earlier.left
+        if earlier.names != self.names:
+            before = map(dict(zip(earlier.names, earlier.left, strict=True)).get, self.names, self.left)
+        # At its present rate, a distance is used up within the horizon if it was this many times larger before.
+        ratio = 1 + max(self.at - earlier.at, 1) / _HORIZON_SECONDS
+        return any(map(gt, before, map(ratio.__mul__, self.left)))

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 
 from collector.kube.meta import stable_uid
-from collector.kube.summary import FsUse, MemoryStats, NodeStats, PodStats, Summary, unix_seconds
+from collector.kube.summary import FsStats, MemoryStats, NodeStats, PodStats, Summary, unix_seconds
 from collector.signals import names
 
 # A time and a value. The time is in seconds since the epoch by the node's clock, which also dates kills and evictions.
@@ -39,33 +39,18 @@ def read_summary(summary: Summary, *, node: str, at: datetime) -> Sample:
             if capacity and 0 < capacity < MAX_VALUE:
                 sample.capacity[name] = capacity
     for pod in summary.pods:
-        ref = pod.pod_ref
-        points = {
-            name: (unix_seconds(measured) or received, used)
-            for name, measured, used in _pod_values(pod)
-            if used is not None and 0 <= used < MAX_VALUE
-        }
-        key = stable_uid(ref.uid) or f"{ref.namespace}/{ref.name}"
-        sample.pods[key] = PodSample(ref.namespace, ref.name, points, _memory_headroom(pod))
+        sample.pods[pod_key(pod)] = _read_pod(pod, received)
     return sample
+
+
+def pod_key(pod: PodStats) -> str:
+    ref = pod.pod_ref
+    return stable_uid(ref.uid) or f"{ref.namespace}/{ref.name}"
 
 
 def _memory_capacity(memory: MemoryStats) -> int | None:
     left, used = memory.available_bytes, memory.working_set_bytes
     return None if left is None or used is None or left < 0 or used < 0 else left + used
-
-
-def _memory_headroom(pod: PodStats) -> dict[str, tuple[int, int]]:
-    room = {}
-    for container in pod.containers:
-        if (memory := container.memory) and (limit := _memory_capacity(memory)) and limit < MAX_VALUE:
-            room[container.name] = memory.available_bytes or 0, limit
-    return room
-
-
-def _add_used_bytes(total: int | None, part: FsUse | None) -> int | None:
-    """Returns None if a part is missing, because a partial sum would mislead."""
-    return None if total is None or part is None or part.used_bytes is None else total + part.used_bytes
 
 
 def _node_values(node: NodeStats) -> Iterator[tuple[str, str, int | None, int | None]]:
@@ -86,23 +71,44 @@ def _node_values(node: NodeStats) -> Iterator[tuple[str, str, int | None, int | 
         yield names.PIDS, rlimit.time, rlimit.maxpid - rlimit.curproc, rlimit.maxpid
 
 
-def _pod_values(pod: PodStats) -> Iterator[tuple[str, str, int | None]]:
-    if pod.memory:
-        yield names.POD_MEMORY, pod.memory.time, pod.memory.working_set_bytes
+def _read_pod(pod: PodStats, received: int) -> PodSample:
+    """This runs 3,000 times a second in the largest cluster, so it checks each value in place and makes few calls."""
+    points: dict[str, Point] = {}
+    room, second = {}, received
+    if memory := pod.memory:
+        second = unix_seconds(memory.time) or received
+        if (used := memory.working_set_bytes) is not None and 0 <= used < MAX_VALUE:
+            points[names.POD_MEMORY] = second, used
     if storage := pod.ephemeral_storage:
-        yield names.POD_STORAGE, storage.time, storage.used_bytes
-        yield names.POD_INODES, storage.time, storage.inodes_used
-        layers = logs = 0 if pod.containers else None
-        for container in pod.containers:
-            layers, logs = _add_used_bytes(layers, container.rootfs), _add_used_bytes(logs, container.logs)
-        yield names.WRITABLE_LAYERS, storage.time, layers
-        yield names.LOGS, storage.time, logs
-        for volume in pod.volume:
-            if volume.pvc_ref is None and not volume.name.startswith("kube-api-access-"):
-                yield names.volume(volume.name), storage.time, volume.used_bytes
-    if pod.process_stats:
-        # The count has no time of its own, and is read from the same cgroup as the memory.
-        yield names.POD_PROCESSES, pod.memory.time if pod.memory else "", pod.process_stats.process_count
+        _add_storage(points, pod, storage, unix_seconds(storage.time) or received)
+    # The count has no time of its own, and is read from the same cgroup as the memory.
+    if pod.process_stats and (count := pod.process_stats.process_count) is not None and 0 <= count < MAX_VALUE:
+        points[names.POD_PROCESSES] = second, count
     for container in pod.containers:
-        if container.memory:
-            yield names.container_memory(container.name), container.memory.time, container.memory.working_set_bytes
+        if (memory := container.memory) and (used := memory.working_set_bytes) is not None and 0 <= used < MAX_VALUE:
+            points[names.container_memory(container.name)] = unix_seconds(memory.time) or received, used
+            if (left := memory.available_bytes) is not None and left >= 0 and 0 < left + used < MAX_VALUE:
+                room[container.name] = left, left + used
+    return PodSample(pod.pod_ref.namespace, pod.pod_ref.name, points, room)
+
+
+def _add_storage(points: dict[str, Point], pod: PodStats, storage: FsStats, second: int) -> None:
+    if (used := storage.used_bytes) is not None and 0 <= used < MAX_VALUE:
+        points[names.POD_STORAGE] = second, used
+    if (used := storage.inodes_used) is not None and 0 <= used < MAX_VALUE:
+        points[names.POD_INODES] = second, used
+    # A sum is left out if a part is missing, because a partial sum would mislead.
+    layers = logs = 0 if pod.containers else None
+    for container in pod.containers:
+        used = container.rootfs.used_bytes if container.rootfs else None
+        layers = None if layers is None or used is None else layers + used
+        used = container.logs.used_bytes if container.logs else None
+        logs = None if logs is None or used is None else logs + used
+    if layers is not None and 0 <= layers < MAX_VALUE:
+        points[names.WRITABLE_LAYERS] = second, layers
+    if logs is not None and 0 <= logs < MAX_VALUE:
+        points[names.LOGS] = second, logs
+    for volume in pod.volume:
+        is_local = volume.pvc_ref is None and not volume.name.startswith("kube-api-access-")
+        if is_local and (used := volume.used_bytes) is not None and 0 <= used < MAX_VALUE:
+            points[names.volume(volume.name)] = second, used

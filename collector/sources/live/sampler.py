@@ -9,7 +9,7 @@ import math
 import random
 import time
 from contextlib import aclosing, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import msgspec
@@ -44,7 +44,7 @@ _RECENT = timedelta(minutes=10)
 _CONFIG_TTL_SECONDS = 3600
 
 
-@dataclass
+@dataclass(slots=True)
 class SampledNode:
     name: str
     seen_at: datetime
@@ -59,7 +59,7 @@ class SampledNode:
     at_risk: bool = True  # Until two samples show the trend.
     under_pressure: bool = False
     boosted_until: float = 0
-    wake_up: asyncio.Event = field(default_factory=asyncio.Event)
+    wake_up: asyncio.Future[None] | None = None  # Ends the long wait of a calm node.
     deferred: asyncio.Future[None] | None = None  # Its wait at the rate limit, unless the node is at risk.
 
     @property
@@ -132,7 +132,8 @@ class Sampler:
             self._wake(node)
 
     def _wake(self, node: SampledNode) -> None:
-        node.wake_up.set()
+        if node.wake_up and not node.wake_up.done():
+            node.wake_up.set_result(None)
         # At the rate limit, a calm node spends much of its time in the queue.
         if node.deferred and not node.is_calm:
             self._rate_limiter.prioritize(node.deferred)
@@ -147,11 +148,13 @@ class Sampler:
             began = time.monotonic()
             async with self._slots_for_failing if node.failures else nullcontext(), self._slots:
                 await self._sample(node)
-            await asyncio.sleep(began + interval - time.monotonic())
+            if not node.is_calm:
+                await asyncio.sleep(began + interval - time.monotonic())
             if node.is_calm:
-                node.wake_up.clear()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(node.wake_up.wait(), began + calm_interval - time.monotonic())
+                node.wake_up = asyncio.get_running_loop().create_future()
+                await asyncio.wait([node.wake_up], timeout=began + calm_interval - time.monotonic())
+            if (too_early := began + interval - time.monotonic()) > 0:
+                await asyncio.sleep(too_early)
 
     async def _sample(self, node: SampledNode) -> None:
         requested_at = clock.now()
@@ -160,7 +163,7 @@ class Sampler:
         except SampleError as error:
             self._on_failure(node, requested_at, error)
             return
-        headroom = Headroom.of(sampled.sample, Thresholds(node.config, sampled.sample.capacity))
+        headroom = Headroom.of(sampled.sample, Thresholds(node.config, sampled.sample.capacity), node.headroom)
         sampled.at_risk = headroom.is_at_risk(node.headroom)
         node.at_risk, node.headroom = sampled.at_risk or node.headroom is None, headroom
         instruments.SAMPLES.add(1, {"result": "ok"})
