@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from collector.usage.envelopes.record import (
     UNKNOWN,
     ContainerSketches,
     ContainerTrack,
+    Origin,
     PhaseSketches,
-    Trend,
     UsageDelta,
     UsageFailure,
     UsagePeriod,
@@ -34,16 +35,18 @@ _MAX_OLD_TRACKS, _OLD_SECONDS = 16, 3 * 86_400
 # Recent failures are not summed, because more failures from the same minutes may still arrive.
 _MAX_FAILURES, _MAX_RECENT_FAILURES, _RECENT = 100, 5000, timedelta(hours=1)
 _SUM_PREFIX = "sum "
-_CPU, _MEMORY, _STORAGE = RESOURCES
+_TIMES_AND_MEMORY = itemgetter(0, 1, 4)
 
 # Turns the plain digest of an environment value into a keyed hash that is safe to store.
 KeyedHash = Callable[[str], str]
+_Reading = tuple[int, ...]  # As in `UsagePeriod.readings`.
 
 
 def aggregate(record: UsageRecord, delta: UsageDelta, keyed_hash: KeyedHash) -> None:
     versions: dict[int, Version] = {}  # By id() of the template.
     for period in sorted(delta.periods.values(), key=lambda period: (period.created_at, _first_second(period))):
-        if not (times := _times(period)):
+        readings = {name: _in_order(numbers) for name, numbers in period.readings.items()}
+        if not (times := _times(readings.values(), period.failures.values())):
             continue
         first, last, created_at = min(times), max(times), period.created_at
         if (key := id(period.template)) not in versions:
@@ -51,8 +54,8 @@ def aggregate(record: UsageRecord, delta: UsageDelta, keyed_hash: KeyedHash) -> 
         version = versions[key]
         version.first_seen, version.last_seen = min(version.first_seen, first), max(version.last_seen, last)
         version.newest_pod_at = max(version.newest_pod_at, created_at)
-        for container in period.readings:
-            _add_readings(record, version, period, container)
+        for container, of_container in readings.items():
+            _add_readings(record, version, period, container, of_container)
         for incident, failure in period.failures.items():
             _add_failure(record, incident, replace(failure, version=version.id))
     for incident in delta.withdrawn:
@@ -72,19 +75,28 @@ def keep_versions(record: UsageRecord, versions: Iterable[Version]) -> None:
 
 
 def _first_second(period: UsagePeriod) -> int:
-    return min((numbers[0] for numbers in period.readings.values()), default=0)
+    return min([numbers[0] for numbers in period.readings.values()] or [0])
 
 
-def _times(period: UsagePeriod) -> list[datetime]:
+def _in_order(numbers: Iterable[int]) -> list[_Reading]:
+    return sorted(zip(*[iter(numbers)] * READING_WIDTH, strict=True))
+
+
+def _times(readings: Iterable[list[_Reading]], failures: Iterable[UsageFailure]) -> list[datetime]:
     """The times of the first reading, the last reading and every failure."""
-    seconds = [second for numbers in period.readings.values() for second in numbers[::READING_WIDTH]]
-    times = [datetime.fromtimestamp(second, UTC) for second in (min(seconds), max(seconds))] if seconds else []
-    return times + [failure.at for failure in period.failures.values()]
+    times = [failure.at for failure in failures]
+    if seconds := [ordered[end][0] for ordered in readings for end in (0, -1)]:
+        times += datetime.fromtimestamp(min(seconds), UTC), datetime.fromtimestamp(max(seconds), UTC)
+    return times
 
 
 def _find_or_add_version(record: UsageRecord, template: Template, at: datetime, created_at: datetime) -> Version:
     """Compares templates and not their digests, because a recording of the same pods has no environment values."""
-    same = [known for known in record.versions if not differences(comparable(known.template, template), template)]
+    same = [
+        known
+        for known in record.versions
+        if known.template == template or not differences(comparable(known.template, template), template)
+    ]
     if version := min(
         same, key=lambda known: max(known.first_seen - at, at - known.last_seen, timedelta(0)), default=None
     ):
@@ -101,44 +113,69 @@ def _count_env_values(template: Template) -> int:
     return sum(sum(map(bool, container.env.values())) for container in template.containers if not container.injected)
 
 
-def _add_readings(record: UsageRecord, version: Version, period: UsagePeriod, container: str) -> None:
-    name, numbers = f"{period.pod}/{container}", period.readings[container]
+def _add_readings(
+    record: UsageRecord, version: Version, period: UsagePeriod, container: str, readings: list[_Reading]
+) -> None:
+    name = f"{period.pod}/{container}"
     track = record.tracks.get(name) or record.tracks.setdefault(name, ContainerTrack(list(record.closed)))
-    usage = version.containers.setdefault(container, ContainerSketches())
-    template = period.template.container(container)
-    cpu_limit = template.limits.get("cpu") if template else None
-    readings = sorted(zip(*[iter(numbers)] * READING_WIDTH, strict=True))
-    runs.add_readings(record, name, ((second, started, memory) for second, started, _, _, memory, _ in readings))
+    usage = version.containers.get(container) or version.containers.setdefault(container, ContainerSketches())
+    cpu_limit = _cpu_limit(period.template, container)
+    runs.add_readings(record, name, map(_TIMES_AND_MEMORY, readings))
+    series: list[phases.CountedReading] = []  # Readings of one run, each of which begins where the one before ends.
     for second, started, state, cpu, memory, storage in readings:
         # The CPU rate that the kubelet reports can be a little above the limit.
-        values = (_CPU, cpu_limit if cpu_limit and cpu > cpu_limit else cpu), (_MEMORY, memory), (_STORAGE, storage)
-        previous = intervals.end_before(track.counted, second)
-        if previous is not None and previous >= second:
-            _add_peaks_only(usage, {resource: value for resource, value in values if value != UNKNOWN})
-            continue
-        step = second - previous if previous is not None and second - previous <= _MAX_WEIGHT_SECONDS else 0
-        weight, age = step or _FIRST_WEIGHT_SECONDS, second - started
-        intervals.add(track.counted, second - step, second)
-        usage.observed_seconds += intervals.add(usage.window, second - weight, second)
-        usage.samples += 1
-        if period.origin not in usage.origins:
-            usage.origins = sorted([*usage.origins, period.origin])
-        if started != track.started or not 0 < second - track.last <= 2 * _MAX_WEIGHT_SECONDS:
-            track.trends = {}
-        track.last, track.started = second, started
-        for resource, value in values:
-            if value == UNKNOWN:
+        values = cpu_limit if cpu_limit and cpu > cpu_limit else cpu, memory, storage
+        weight, counted = second - track.last, track.counted
+        # Nearly every reading follows the newest one, and needs no search of the intervals.
+        if 0 < weight <= _MAX_WEIGHT_SECONDS and started == track.started and counted and counted[-1][1] == track.last:
+            counted[-1], track.last = (counted[-1][0], second), second
+        else:
+            _move_to_sketches(series, usage, track, period.origin)
+            if not (weight := _count_time(track, second, started)):
+                _add_peaks_only(usage, values)
                 continue
-            if (trend := track.trends.get(resource)) is None:
-                trend = track.trends[resource] = Trend(value, value if phases.is_starting(age, state) else None)
-            if (sketches := usage.resources.get(resource)) is None:
-                sketches = usage.resources[resource] = PhaseSketches()
-            phases.add_reading(sketches, trend, resource, value, second=second, weight=weight, age=age, state=state)
+        series.append((second, weight, second - started, state, values))
+    _move_to_sketches(series, usage, track, period.origin)
 
 
-def _add_peaks_only(usage: ContainerSketches, values: dict[str, int]) -> None:
+def _cpu_limit(template: Template, name: str) -> int | None:
+    for container in template.containers:
+        if container.name == name:
+            return container.limits.get("cpu")
+    return None
+
+
+def _count_time(track: ContainerTrack, second: int, started: int) -> int:
+    """Returns the seconds that the reading stands for, or 0 if its time is already counted."""
+    previous = intervals.end_before(track.counted, second)
+    if previous is not None and previous >= second:
+        return 0
+    step = second - previous if previous is not None and second - previous <= _MAX_WEIGHT_SECONDS else 0
+    intervals.add(track.counted, second - step, second)
+    if started != track.started or not 0 < second - track.last <= 2 * _MAX_WEIGHT_SECONDS:
+        track.trends = {}
+    track.last, track.started = second, started
+    return step or _FIRST_WEIGHT_SECONDS
+
+
+def _move_to_sketches(
+    series: list[phases.CountedReading], usage: ContainerSketches, track: ContainerTrack, origin: Origin
+) -> None:
+    if not series:
+        return
+    usage.samples += len(series)
+    usage.observed_seconds += intervals.add(usage.window, series[0][0] - series[0][1], series[-1][0])
+    if origin not in usage.origins:
+        usage.origins = sorted([*usage.origins, origin])
+    phases.add_readings(usage.resources, track.trends, series)
+    series.clear()
+
+
+def _add_peaks_only(usage: ContainerSketches, values: tuple[int, int, int]) -> None:
     """For a reading whose time is already counted. The source that was counted may have missed this peak."""
-    for resource, value in values.items():
+    for resource, value in zip(RESOURCES, values, strict=True):
+        if value == UNKNOWN:
+            continue
         sketches = usage.resources.setdefault(resource, PhaseSketches())
         peaks = (sketches.startup.highest, sketches.steady.highest, sketches.bursts.highest, sketches.other_peak)
         if all(peak is None or value > peak for peak in peaks):

@@ -1,5 +1,6 @@
 """Buffers readings until they are stored. A large cluster has a million, so each is kept as a row of numbers."""
 
+import struct
 import zlib
 from array import array
 from collections import OrderedDict
@@ -14,12 +15,11 @@ from collector.state.losses import USAGE, Losses
 from collector.usage.envelopes.record import READING_WIDTH, Origin, UsageDelta, UsagePeriod, WorkloadKey
 from collector.usage.envelopes.template import Template
 
-# A reading takes 64 bytes. Above this count the oldest are dropped, which leaves a gap.
+# A reading takes 60 bytes. Above this count the oldest are dropped, which leaves a gap.
 MAX_BUFFERED = 1_000_000
 _TEMPLATE = msgspec.msgpack.Decoder(Template)
-# The container's index in its template, followed by one reading as in `UsagePeriod.readings`.
-Row = tuple[int, int, int, int, int, int, int]
-_WIDTH = 1 + READING_WIDTH
+# One reading, with the same bytes as in `UsagePeriod.readings`.
+READING = struct.Struct(f"{READING_WIDTH}q")
 
 
 class ReadingSource(msgspec.Struct, gc=False):
@@ -51,7 +51,8 @@ def unpack(packed: bytes) -> Template:
 class _Rows:
     first_added_at: datetime
     sources: list[ReadingSource] = field(default_factory=list)
-    numbers: "array[int]" = field(default_factory=lambda: array("q"))
+    containers: "array[int]" = field(default_factory=lambda: array("I"))  # Indexes in the source's template.
+    readings: bytearray = field(default_factory=bytearray)
 
 
 class ReadingBuffer:
@@ -64,11 +65,12 @@ class ReadingBuffer:
     def waiting_since(self) -> datetime | None:
         return next((rows.first_added_at for rows in self._workloads.values()), None)
 
-    def add(self, key: WorkloadKey, source: ReadingSource, row: Row, at: datetime) -> None:
+    def add(self, key: WorkloadKey, source: ReadingSource, container: int, reading: bytes, at: datetime) -> None:
         if (rows := self._workloads.get(key)) is None:
             rows = self._workloads[key] = _Rows(at)
+        rows.containers.append(container)
         rows.sources.append(source)
-        rows.numbers.extend(row)
+        rows.readings += reading
         self.size += 1
         if self.size > MAX_BUFFERED:
             _, dropped = self._workloads.popitem(last=False)
@@ -87,9 +89,13 @@ class ReadingBuffer:
 
 
 def _delta(key: WorkloadKey, rows: _Rows) -> UsageDelta:
-    delta = UsageDelta(key, size=len(rows.sources))
-    templates, periods = dict[bytes, Template](), dict[int, UsagePeriod]()
-    for source, start in zip(rows.sources, range(0, len(rows.numbers), _WIDTH), strict=True):
-        period = periods.get(id(source)) or periods.setdefault(id(source), source.period_in(delta, templates))
-        period.add(period.template.containers[rows.numbers[start]].name, rows.numbers[start + 1 : start + _WIDTH])
+    delta, templates = UsageDelta(key, size=len(rows.sources)), dict[bytes, Template]()
+    targets: dict[tuple[int, int], array[int]] = {}
+    starts = range(0, len(rows.readings), READING.size)
+    for source, container, start in zip(rows.sources, rows.containers, starts, strict=True):
+        if (numbers := targets.get((id(source), container))) is None:
+            period = source.period_in(delta, templates)
+            name = period.template.containers[container].name
+            numbers = targets[id(source), container] = period.readings.setdefault(name, array("q"))
+        numbers.frombytes(rows.readings[start : start + READING.size])
     return delta

@@ -1,6 +1,5 @@
 """Assigns readings and failures to their pod's workload and version, and buffers them until they are stored."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
@@ -20,7 +19,7 @@ from collector.redaction.redactor import Redactor
 from collector.signals.container_usage import UsagePattern
 from collector.signals.readings import ContainerReading
 from collector.state.cluster_state import ClusterState
-from collector.usage.envelopes.buffer import ReadingBuffer, pack
+from collector.usage.envelopes.buffer import READING, ReadingBuffer, pack
 from collector.usage.envelopes.keys import envelope_key
 from collector.usage.envelopes.record import (
     RUNNING,
@@ -150,21 +149,21 @@ class UsageMeter:
         stopping_since: datetime | None,
     ) -> None:
         key, state = envelope_key(pod, self._state), UNREADY if metered.is_unready else RUNNING
-        stopping_second = stopping_since.timestamp() if stopping_since else math.inf
         # The same order as in the template. Ephemeral containers are left out of both.
-        names = [container.name for container in metered.spec.containers + metered.spec.init_containers]
+        containers = metered.spec.containers + metered.spec.init_containers
         for reading in readings:
-            if reading.container in names:
-                row = (
-                    names.index(reading.container),
-                    reading.second,
-                    _estimated_start(pod, at) if reading.started is None else reading.started,
-                    STOPPING if stopping_second <= reading.second else state,
-                    UNKNOWN if reading.cpu is None else reading.cpu,
-                    UNKNOWN if reading.memory is None else reading.memory,
-                    UNKNOWN if reading.storage is None else reading.storage,
-                )
-                self.buffer.add(key, metered, row, at)
+            for index, container in enumerate(containers):
+                if container.name == reading.container:
+                    packed = READING.pack(
+                        reading.second,
+                        _estimated_start(pod, at) if reading.started is None else reading.started,
+                        STOPPING if stopping_since and stopping_since.timestamp() <= reading.second else state,
+                        UNKNOWN if reading.cpu is None else reading.cpu,
+                        UNKNOWN if reading.memory is None else reading.memory,
+                        UNKNOWN if reading.storage is None else reading.storage,
+                    )
+                    self.buffer.add(key, metered, index, packed, at)
+                    break
 
 
 def _estimated_start(pod: PodRecord, at: datetime) -> int:
