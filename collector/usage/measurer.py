@@ -41,6 +41,7 @@ class Measurements:
 class Measurer:
     def __init__(self, state: ClusterState, redactor: Redactor) -> None:
         self._state, self._pods, self._owners = state, state.pods, Owners(state, redactor)
+        self.measures_capacity = True  # Start times and GPUs. No incident depends on them.
         self.gpu_spans = GpuSpanTracker(state, self._owners, redactor)
         self.meter, self.gpus, self.starts = (
             UsageMeter(state, redactor),
@@ -57,10 +58,11 @@ class Measurer:
                 # An update that arrives out of order does not show the pod's current state.
                 if record.at == at:
                     self.meter.add_pod(pod, record, observation)
-                    self.gpus.add_pod(pod, record, at)
-                    if not self.starts.is_finished(record.key):
-                        self.starts.add_pod(pod, record, *workload_of(record, self._state)[1:])
-                        self.gpu_spans.add_pod(record)
+                    if self.measures_capacity:
+                        self.gpus.add_pod(pod, record, at)
+                        if not self.starts.is_finished(record.key):
+                            self.starts.add_pod(pod, record, *workload_of(record, self._state)[1:])
+                            self.gpu_spans.add_pod(record)
             case Change(object=Node() as node):
                 self.gpus.add_node(node, at, dumped=observation.dumped)
             case Change(object=Event()):

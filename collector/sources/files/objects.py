@@ -27,10 +27,14 @@ def kind_of(item: Item) -> str | None:
         return kind
     if "metadata" not in value:
         return None
-    # The items of the API server's own lists have no kind, and YAML puts the list's kind after the items.
-    if isinstance(item.list_kind, str) and item.list_kind != "List":
-        return item.list_kind.removesuffix("List")
-    return _kind_by_shape(value)
+    kind = kind_in_list(item.list_kind)
+    # YAML puts the list's kind after the items.
+    return _kind_by_shape(value) if kind is None else kind
+
+
+def kind_in_list(list_kind: Any) -> str | None:
+    """The items of the API server's own lists have no kind."""
+    return list_kind.removesuffix("List") if isinstance(list_kind, str) and list_kind != "List" else None
 
 
 def change_of(item: Item) -> Change | None:
@@ -39,8 +43,11 @@ def change_of(item: Item) -> Change | None:
     kind = kind_of(item)
     if not (kind and (resource := find(kind, str(value.get("apiVersion") or "")))):
         return None
-    change = Change.from_line(resource, _encode({"type": change_type, "object": value}), UNDATED)
-    if resource.kind != "Event" and not change.object.metadata.name:
+    return as_dumped(Change.from_line(resource, _encode({"type": change_type, "object": value}), UNDATED))
+
+
+def as_dumped(change: Change) -> Change:
+    if change.resource.kind != "Event" and not change.object.metadata.name:
         raise Unreadable("metadata.name is missing")
     # A dump has no date of its own, but cannot be older than the object's newest timestamp.
     change.at, change.dumped = change.object.latest_time() or UNDATED, True

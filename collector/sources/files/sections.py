@@ -47,6 +47,7 @@ _KERNEL_LINE = r"""\[[ ]{0,8}\d{1,9}\.\d{1,9}\][ ] | (?![a-z]\w{0,40}:[ ])[^\n{}
 # These end a section when another format follows with no prompt or fence between.
 _DUMP_START = r'apiVersion:[ ]\S+\n | \{\s{0,8}"(?:apiVersion|kind|schema_version)"'
 _PRINTED_TEXT_START = r"Name:[ \t] | (?:NAMESPACE[ \t]+)?(?:LAST[ ]SEEN|NAME)[ \t]+[A-Z]"
+_UNINDENTED = re.compile(r"\n[^ ]")
 LOG_MARKER = re.compile(r"==== (START|END) logs for container (?P<container>\S+) of pod (?P<pod>\S+) ====(?:\n|\Z)")
 # Searching this many lines costs as much as parsing one empty document.
 _LINES_PER_DOCUMENT, _UNINDENTED_LINES_PER_DOCUMENT = 20, 50
@@ -95,6 +96,11 @@ class SectionSplitter:
     def _section_chunks(self, section_format: SectionFormat, indent: int) -> Iterator[str]:
         end_pattern, position = _end_pattern(section_format, indent), self._at + 1
         while self._has_more():
+            # Most of a large dump is indented, and so cannot end the section.
+            if not (indent or _UNINDENTED.search(self._text, self._at)):
+                position = 0
+                yield self._take(len(self._text) - 1)
+                continue
             end = None if self._text.isspace() else end_pattern.search(self._text, max(self._at, position))
             chunk, position = self._take(end.start() if end else len(self._text) - 1), 0
             # Every unindented line was matched against the prompt pattern.
@@ -139,7 +145,7 @@ def _without_logs(chunks: Iterator[str]) -> Iterator[str]:
     in_log = False
     for chunk in chunks:
         at = 0
-        for marker in LOG_MARKER.finditer(chunk) if "====" in chunk else ():
+        for marker in LOG_MARKER.finditer(chunk):
             # A marker in mid-line is part of a value, unless the marker ends a log that has no final newline.
             if not in_log and marker.start() and chunk[marker.start() - 1] != "\n":
                 continue
