@@ -1,4 +1,7 @@
-"""Measures the time and memory to analyse a very large dump, and the time to refuse a decompression bomb."""
+"""Measures the time and memory to analyse a very large dump, and the time to refuse a decompression bomb.
+
+python -m benchmarks.dumps [MEGABYTES] measures only the dump.
+"""
 
 import gzip
 import hashlib
@@ -17,10 +20,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.releases import CURRENT, Release, both_releases
 from collector.util import humanize
 
-_SIZE = 10**9
-_NODES, _REPLICAS, _FAILS_EVERY = 2000, 20, 200
+_MEGABYTES, _NODES_PER_MEGABYTE = 1000, 2
+_REPLICAS, _FAILS_EVERY = 20, 200
 _AT = "2026-03-01T12:00:00Z"
 _BARE_PARSE = "import json, sys; json.load(open(sys.argv[1]))"
 _BOMB_BYTES, _PART = 2**30, 2**24
@@ -34,10 +38,11 @@ class Run:
     output: str
 
 
-def run(*arguments: object) -> Run:
+def run(*arguments: object, release: Release = CURRENT) -> Run:
     """Measures CPU seconds, which do not depend on other work on the machine."""
     with tempfile.TemporaryFile() as output:
-        child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=subprocess.DEVNULL)
+        command = [sys.executable, *map(str, arguments)]
+        child = subprocess.Popen(command, cwd=release.folder, stdout=output, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
@@ -48,7 +53,7 @@ def _uid(name: str) -> str:
     return str(uuid.UUID(bytes=hashlib.sha256(name.encode()).digest()[:16]))
 
 
-def _pod(index: int) -> dict[str, Any]:
+def _pod(index: int, nodes: int) -> dict[str, Any]:
     app, name = f"app-{index // _REPLICAS}", f"app-{index // _REPLICAS}-6cb5bf6d87-{index}"
     containers = [
         {
@@ -81,7 +86,7 @@ def _pod(index: int) -> dict[str, Any]:
             "labels": {"app": app, "pod-template-hash": "6cb5bf6d87"},
             "ownerReferences": [{"kind": "ReplicaSet", "name": f"{app}-6cb5bf6d87", "uid": _uid(app)}],
         },
-        "spec": {"nodeName": f"node-{index % _NODES}", "containers": containers},
+        "spec": {"nodeName": f"node-{index % nodes}", "containers": containers},
         "status": {
             "phase": "Running",
             "startTime": _AT,
@@ -104,7 +109,7 @@ def _event(pod: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def write_dump(path: Path) -> int:
+def write_dump(path: Path, megabytes: int, nodes: int) -> int:
     """Writes a dump with the same indentation as kubectl. Returns the number of pods."""
     status = {"allocatable": {"cpu": "32", "memory": "128Gi", "pods": "110"}}
     with path.open("w") as file:
@@ -113,12 +118,12 @@ def write_dump(path: Path) -> int:
             return file.write(textwrap.indent(json.dumps(item, indent=4), " " * 8) + after)
 
         size, pods = file.write('{\n    "apiVersion": "v1",\n    "items": [\n'), 0
-        while size < _SIZE:
-            pod = _pod(pods)
+        while size < megabytes * 10**6:
+            pod = _pod(pods, nodes)
             size, pods = size + put(pod) + put(_event(pod)), pods + 1
-        for index in range(_NODES):
+        for index in range(nodes):
             node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": f"node-{index}"}, "status": status}
-            put(node, ",\n" if index < _NODES - 1 else "\n")
+            put(node, ",\n" if index < nodes - 1 else "\n")
         file.write('    ],\n    "kind": "List"\n}\n')
     return pods
 
@@ -164,25 +169,35 @@ def bombs() -> Iterator[tuple[str, bytes]]:
 
 
 def main() -> None:
+    time_dump(_MEGABYTES)
     with tempfile.TemporaryDirectory() as scratch:
-        path, empty = Path(scratch, "input"), Path(scratch, "empty")
-        empty.write_text('{"kind": "List", "items": []}')
-        idle = run("-m", "collector", "analyze", empty)
-        print(f"An empty List: {idle.seconds:.1f} s, {humanize.size(idle.peak_bytes)}")
+        time_bombs(Path(scratch, "input"), _empty_list(Path(scratch)))
 
-        pods = write_dump(path)
-        size = path.stat().st_size
-        ours, bare = run("-m", "collector", "analyze", path, "-o", "table"), run("-c", _BARE_PARSE, path)
-        incidents = ours.output.count("memory_limit")
-        if incidents != -(-pods // _FAILS_EVERY):
-            raise RuntimeError(f"{incidents} incidents were found, so the results are invalid")
-        print(f"{size / 1e9:.2f} GB: {pods:,} pods, as many events, {_NODES:,} nodes, {incidents} incidents")
-        for name, result in (("inquest analyze", ours), ("json.load", bare)):
-            print(
-                f"{name}: {result.seconds:.1f} s ({result.seconds / bare.seconds:.2f} of the bare parse), "
-                f"peak {humanize.size(result.peak_bytes)} ({result.peak_bytes / size:.2f} of the file)"
+
+def _empty_list(folder: Path) -> Path:
+    (path := folder / "empty").write_text('{"kind": "List", "items": []}')
+    return path
+
+
+def time_dump(megabytes: int) -> None:
+    with both_releases() as releases, tempfile.TemporaryDirectory() as scratch:
+        path, empty, nodes = Path(scratch, "input"), _empty_list(Path(scratch)), megabytes * _NODES_PER_MEGABYTE
+        pods = write_dump(path, megabytes, nodes)
+        size, kills = path.stat().st_size, -(-pods // _FAILS_EVERY)
+        print(f"{size / 1e9:.2f} GB: {pods:,} pods, as many events, {nodes:,} nodes, {kills} incidents")
+        bare = run("-c", _BARE_PARSE, path)
+        print(f"json.load: {bare.seconds:.1f} s, peak {humanize.size(bare.peak_bytes)}")
+        for release in releases:
+            idle, ours = (
+                run("-m", "collector", "analyze", file, "-o", "table", release=release) for file in (empty, path)
             )
-        time_bombs(path, empty)
+            if (incidents := ours.output.count("memory_limit")) != kills:
+                raise RuntimeError(f"{release.name} found {incidents} incidents, so the results are invalid")
+            print(
+                f"{release.name}: {ours.seconds:.1f} s ({ours.seconds / bare.seconds:.2f} of json.load), "
+                f"peak {humanize.size(ours.peak_bytes)} ({ours.peak_bytes / size:.2f} of the file); "
+                f"an empty List takes {idle.seconds:.1f} s and {humanize.size(idle.peak_bytes)}"
+            )
 
 
 def time_bombs(path: Path, empty: Path) -> None:
@@ -196,3 +211,7 @@ def time_bombs(path: Path, empty: Path) -> None:
             print(
                 f"{label}: {'refused' if result.status == 2 else 'NOT REFUSED'} in {result.seconds:.1f} s", flush=True
             )
+
+
+if __name__ == "__main__":
+    time_dump(int(sys.argv[1]) if sys.argv[1:] else _MEGABYTES)
