@@ -5,11 +5,11 @@ import zlib
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain
+from itertools import islice
 
 import msgspec
 
-from collector.signals.sample import Point, Sample
+from collector.signals.sample import Sample
 from collector.signals.series import SeriesSet, TimeRange, TimeSeries
 
 SAMPLES_PER_NODE = 2000
@@ -20,7 +20,8 @@ _OVERDUE_SECONDS = 120
 _MAX_OVERDUE_BYTES = 32 * 2**20
 _PACKED_OVERHEAD = 500
 _MAX_UNPACKED = 4
-_POINTS = msgspec.msgpack.Decoder(list[list[Point]])
+# The times and the values of all points. Kept apart, the times compress to almost nothing.
+_COLUMNS = msgspec.msgpack.Decoder(tuple[list[int], list[int]])
 # A pod's key, namespace and name.
 _POD = msgspec.msgpack.Decoder(tuple[str, str, str])
 _encode = msgspec.msgpack.Encoder().encode
@@ -29,9 +30,8 @@ _encode = msgspec.msgpack.Encoder().encode
 class _Layout(msgspec.Struct, gc=False):
     """What the points of a sample stand for. A node's samples share one until its pods change."""
 
-    signals: tuple[str, ...] = ()
     pods: tuple[bytes, ...] = ()  # Packed, which takes a third of the memory of three strings.
-    pod_series: tuple[tuple[str, ...], ...] = ()
+    series: tuple[tuple[str, ...], ...] = ()  # The names of the node's series, then those of each pod.
 
 
 class _PackedSample(msgspec.Struct, gc=False):
@@ -51,10 +51,9 @@ class NodeAndPodSeries:
         for sample in samples:
             if sample.layout is not layout:
                 layout, pods = sample.layout, list(map(self._series_of, sample.layout.pods))
-            available, *pod_points = _POINTS.decode(zlib.decompress(sample.compressed_points))
-            self.node.add(sample.layout.signals, available)
-            for series, names, points in zip(pods, sample.layout.pod_series, pod_points, strict=True):
-                series.add(names, points)
+            points = zip(*_COLUMNS.decode(zlib.decompress(sample.compressed_points)), strict=True)
+            for series, names in zip((self.node, *pods), sample.layout.series, strict=True):
+                series.add(names, list(islice(points, len(names))))
 
     def _series_of(self, pod: bytes) -> SeriesSet:
         key, namespace, name = _POD.decode(pod)
@@ -126,17 +125,19 @@ class RecentSeries:
 
 
 def _pack(sample: Sample, at: float, previous: _Layout) -> _PackedSample:
-    points = [tuple(sample.available.values()), *[tuple(pod.points.values()) for pod in sample.pods.values()]]
+    groups = [sample.available, *[pod.points for pod in sample.pods.values()]]
+    points = [point for group in groups for point in group.values()]
+    times, values = [time for time, _ in points], [value for _, value in points]
     arrived = int(sample.at.timestamp())
-    times = dict(chain.from_iterable(points)) or [arrived]
+    distinct = set(times) or {arrived}
     return _PackedSample(
         received_at=at,
-        first=min(times),
-        seconds=max(times) - min(times),
+        first=min(distinct),
+        seconds=max(distinct) - min(distinct),
         arrived=arrived,
-        lag=arrived - max(points[0])[0] if sample.available else None,
-        layout=_layout_of(sample, previous),
-        compressed_points=_compress(_encode(points)),
+        lag=arrived - max(times[: len(sample.available)]) if sample.available else None,
+        layout=_layout_of(sample, tuple(map(tuple, groups)), previous),
+        compressed_points=_compress(_encode((times, values))),
     )
 
 
@@ -146,14 +147,12 @@ def _compress(data: bytes) -> bytes:
     return compressor.compress(data) + compressor.flush()
 
 
-def _layout_of(sample: Sample, previous: _Layout) -> _Layout:
+def _layout_of(sample: Sample, series: tuple[tuple[str, ...], ...], previous: _Layout) -> _Layout:
     pods = tuple([_encode((key, pod.namespace, pod.name)) for key, pod in sample.pods.items()])
-    layout = _Layout(tuple(sample.available), pods, tuple([tuple(pod.points) for pod in sample.pods.values()]))
-    if layout == previous:
+    if pods == previous.pods and series == previous.series:
         return previous
     known = {pod: pod for pod in previous.pods}
-    shared = tuple([known.get(pod, pod) for pod in pods])
-    return _Layout(_interned(layout.signals), shared, tuple(map(_interned, layout.pod_series)))
+    return _Layout(tuple([known.get(pod, pod) for pod in pods]), tuple(map(_interned, series)))
 
 
 @lru_cache(maxsize=16_384)
