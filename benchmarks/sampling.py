@@ -24,6 +24,8 @@ _NODES = 240
 # At this rate an envelope is written for about every sample, as in the largest cluster.
 _SAMPLES_A_SECOND = 15
 _MAX_INTERVAL = 60
+# With fewer of the samples, each would bear more of the envelopes' cost, and fewer would need a handshake.
+_MIN_SHARE = 0.85
 # In seconds for each node. By then every workload's envelope has been written once.
 _WARM_UP, _MEASURED = 0.33, 0.5
 
@@ -69,6 +71,8 @@ async def _measure(releases: list[Release], nodes: int, folder: Path) -> list[fl
         await asyncio.sleep(_MEASURED * nodes)
         after = [run.progress() for run in runs]
     used = [(end[0] - start[0], end[1] - start[1]) for start, end in zip(before, after, strict=True)]
+    if min(samples for _, samples in used[::2]) < _MIN_SHARE * _MEASURED * nodes * nodes / interval:
+        raise RuntimeError("the machine is too busy to take all samples, so the results would be invalid")
     return [(cpu - idle) / samples for (cpu, samples), (idle, _) in zip(used[::2], used[1::2], strict=True)]
 
 
