@@ -162,10 +162,9 @@ async def _when_ready(sock: ssl.SSLSocket, step: Callable[[], T]) -> T:
 
 
 async def _wait_for(descriptor: int, *, is_writing: bool) -> None:
-    loop = asyncio.get_running_loop()
-    ready = loop.create_future()
-    (loop.add_writer if is_writing else loop.add_reader)(descriptor, lambda: ready.done() or ready.set_result(None))
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    (loop.add_writer if is_writing else loop.add_reader)(descriptor, ready.set)
     try:
-        await ready
+        await ready.wait()
     finally:
         (loop.remove_writer if is_writing else loop.remove_reader)(descriptor)
