@@ -13,6 +13,7 @@ from benchmarks import (
     linearity,
     queries,
     rates,
+    sampling,
     scale,
     sheets,
     soak,
@@ -25,6 +26,7 @@ from benchmarks import (
 BENCHMARKS = {
     "watching": watching.main,
     "rates": rates.main,
+    "sampling": sampling.main,
     "scale": scale.main,
     "soak": soak.main,
     "leaks": leaks.main,

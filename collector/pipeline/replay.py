@@ -103,10 +103,15 @@ async def replay(
     backfill: "Backfill | None" = None,
     independent: bool = False,
     kinds: Kinds = BUILT_IN,
+    only_incidents: bool = False,
 ) -> None:
-    """An `independent` replay leaves the incidents of earlier imports as they are."""
+    """An `independent` replay leaves the incidents of earlier imports as they are.
+
+    With `only_incidents`, the store gets only the measurements that an incident needs.
+    """
     investigator = Investigator(cluster, redactor, kinds=kinds)
     pipeline = Pipeline(investigator, store, [on_stored, *([backfill.consider] if backfill else [])])
+    pipeline.measurer.measures_capacity = not only_incidents
     samples, exported, text_pods = 0, list[Bundle](), set[tuple[str, str]]()
     queued_since = None
 
@@ -147,6 +152,8 @@ async def replay(
     if backfill and now:
         await backfill.fetch_due(pipeline.observe, as_of=now)
         await pipeline.flush(known_until=investigator.state.now)
+    if only_incidents:
+        return
     pipeline.measurer.gpus.flush(None)
     pipeline.measurer.meter.sightings.note_running_pods()
     await pipeline.store_usage()
@@ -162,5 +169,5 @@ async def analyze(
     """The incidents that are not withdrawn at the end, newest first."""
     store = MemoryStore()
     with heap.rare_collections():
-        await replay(observations, store, cluster=cluster, redactor=redactor, backfill=backfill)
+        await replay(observations, store, cluster=cluster, redactor=redactor, backfill=backfill, only_incidents=True)
     return store.current_bundles()

@@ -60,7 +60,7 @@ class LogFinder:
     def tap(self, chunks: Iterator[str]) -> Iterator[str]:
         for chunk in chunks:
             at = 0
-            for marker in LOG_MARKER.finditer(chunk) if "====" in chunk else ():
+            for marker in LOG_MARKER.finditer(chunk):
                 self._keep(chunk[at : marker.start()])
                 if self._dumped and len(self._found) < _MAX_LOGS:
                     self._found += _if_out_of_memory(self._dumped, self._log)

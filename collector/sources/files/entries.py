@@ -1,11 +1,13 @@
 """Reads one file of any supported format, and reports what could not be read."""
 
 import logging
+import math
 import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from pathlib import PurePath
 
@@ -16,6 +18,7 @@ from collector.sources.files import objects, recording
 from collector.sources.files.archives import ChunkFile
 from collector.sources.files.container_logs import ContainerLog, LogFinder
 from collector.sources.files.dumps import exports, json_items, omissions, yaml_items
+from collector.sources.files.dumps.batches import DecodedItem
 from collector.sources.files.dumps.completeness import ExportTally
 from collector.sources.files.items import CUT_SHORT, Item, Malformed
 from collector.sources.files.kubectl_text import reader
@@ -29,7 +32,7 @@ from collector.util.text import NotText, read_text
 
 log = logging.getLogger(__name__)
 
-Entry = Observation | Item | Block | ContainerLog
+Entry = Observation | Item | DecodedItem | Block | ContainerLog
 
 # Longer than a line of a recording, and far shorter than a dump that is all on one line.
 _MAX_FIRST_LINE = 4 * 2**20
@@ -111,7 +114,7 @@ def read_entries(file: ChunkFile, report: ReadReport, limit: UselessDataLimit, *
     With `loose_ok`, damaged text is repaired, and the text that is in no known format is searched for failures.
     """
     scanner, log_finder = Scanner(limit), LogFinder()
-    chunks = log_finder.tap(_decode(file, report)) if loose_ok else _decode(file, report)
+    chunks = log_finder.tap(_decode(file, report)) if loose_ok else _note_false_indent(_decode(file, report), report)
     for whole in SectionSplitter(chunks, limit, scanner.feed if loose_ok else None):
         section = replace(whole, chunks=(copy := _Copy(whole.chunks)))
         head, entries_before = "", report.entries
@@ -126,7 +129,9 @@ def read_entries(file: ChunkFile, report: ReadReport, limit: UselessDataLimit, *
         )
         try:
             for entry in (
-                _read_shortened(head, report, limit) if is_shortened else _read_section(section, head, report, limit)
+                _read_shortened(head, report, limit)
+                if is_shortened
+                else _read_section(section, head, report, limit, _MAX_POD_CANDIDATES if loose_ok else math.inf)
             ):
                 if isinstance(entry, UnusableText):
                     report.unusable_text = report.unusable_text or entry.description
@@ -183,20 +188,24 @@ def _mention_pod(entry: Entry, scanner: Scanner) -> None:
 
 def _decode(file: ChunkFile, report: ReadReport) -> Iterator[str]:
     try:
-        line = 1
-        for chunk in read_text(file):
-            if not (chunk.isascii() or report.manifest_problem) and (space := _FALSE_INDENT.search(chunk)):
-                at = line + chunk.count("\n", 0, space.start())
-                report.manifest_problem = f"line {at} is indented with U+{ord(space[0]):04X}, not with plain spaces"
-            line += chunk.count("\n")
-            yield chunk
+        yield from read_text(file)
         report.stop_reason = str(file.error or report.stop_reason)
     except NotText as error:
         report.stop_reason = str(error)
 
 
+def _note_false_indent(chunks: Iterator[str], report: ReadReport) -> Iterator[str]:
+    line = 1
+    for chunk in chunks:
+        if not (chunk.isascii() or report.manifest_problem) and (space := _FALSE_INDENT.search(chunk)):
+            at = line + chunk.count("\n", 0, space.start())
+            report.manifest_problem = f"line {at} is indented with U+{ord(space[0]):04X}, not with plain spaces"
+        line += chunk.count("\n")
+        yield chunk
+
+
 def _read_section(
-    section: TextSection, head: str, report: ReadReport, limit: UselessDataLimit
+    section: TextSection, head: str, report: ReadReport, limit: UselessDataLimit, whole_items: float
 ) -> Iterator[Entry | UnusableText]:
     chunks, is_json = chain([head], section.chunks), section.format is SectionFormat.JSON
     if section.format is SectionFormat.PRINTED:
@@ -204,8 +213,12 @@ def _read_section(
     elif is_json and '"source"' in head and recording.is_line(head.partition("\n")[0].encode()):
         yield from _with_recorded_period(_read_recording(chunks, report, limit))
     else:
-        for item in (json_items if is_json else yaml_items).read(chunks, section.line):
-            if objects.kind_of(item):
+        read = partial(json_items.read, whole_items=whole_items) if is_json else yaml_items.read
+        for item in read(chunks, section.line):
+            if isinstance(item, DecodedItem):
+                limit.count_object(item.identity)
+                yield item
+            elif objects.kind_of(item):
                 limit.count_object(objects.identity_of(item))
                 yield item
             elif exports.is_exported(item):

@@ -15,6 +15,7 @@ from collector.sources.files import log_matching, objects, repairs
 from collector.sources.files.archives import Progress, is_container_log, may_be_data, members
 from collector.sources.files.container_logs import ContainerLog
 from collector.sources.files.dumps import exports
+from collector.sources.files.dumps.batches import DecodedItem
 from collector.sources.files.dumps.completeness import ExportTally
 from collector.sources.files.entries import Entry, ReadReport, read_entries, read_log
 from collector.sources.files.items import CUT_SHORT, Item
@@ -85,7 +86,7 @@ def contents(
                 logs.append((report.name, entry))
             elif isinstance(entry, Item) and not objects.kind_of(entry):
                 yield from _bundle(entry, report, exports_ok)
-            elif observation := _change(entry, report, uids) if isinstance(entry, Item) else entry:
+            elif observation := _change(entry, report, uids) if isinstance(entry, (DecodedItem, Item)) else entry:
                 if isinstance(observation, Change):
                     pasted.known.add(observation)
                 yield observation
@@ -178,7 +179,9 @@ def _read_source(
         raise InquestError(f"{name} is refused: {error}; {fix}") from None
 
 
-def _change(item: Item, report: ReadReport, uids: repairs.ScrubbedUids) -> Change | None:
+def _change(item: Item | DecodedItem, report: ReadReport, uids: repairs.ScrubbedUids) -> Change | None:
+    if isinstance(item, DecodedItem):
+        return item.change if uids.are_real(item.change.object) else _change(item.whole(), report, uids)
     kind, value = objects.kind_of(item) or "", objects.unwrap_watch_event(item.value)[1]
     uids.remove(kind, value)
     # JSON that is cut short does not parse, but YAML may.

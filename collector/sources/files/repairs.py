@@ -3,6 +3,9 @@
 import hashlib
 from typing import Any
 
+from collector.kube.event import Event
+from collector.kube.pod import Pod
+from collector.kube.resources import Object
 from collector.observations import UNNAMED
 from collector.sources.files.kubectl_text.pod_names import is_placeholder
 
@@ -12,6 +15,15 @@ class ScrubbedUids:
 
     def __init__(self) -> None:
         self._names: dict[str, int] = {}  # The hash of the first name that each pod's UID was seen with.
+
+    def are_real(self, view: Object) -> bool:
+        """Whether `remove` would leave the object as it is."""
+        if isinstance(view, Event):
+            subject = view.subject
+            if subject.uid and not self._is_real(subject.uid, subject.name, is_pod=subject.kind == "Pod"):
+                return False
+        meta = view.metadata
+        return not meta.uid or self._is_real(meta.uid, meta.name, is_pod=isinstance(view, Pod))
 
     def remove(self, kind: str, value: dict[str, Any]) -> None:
         if not isinstance(metadata := value.get("metadata"), dict):
@@ -30,12 +42,13 @@ class ScrubbedUids:
     def _remove(self, reference: dict[str, Any], *, is_pod: bool) -> bool:
         if not (uid := reference.get("uid")):
             return False
-        if isinstance(uid, str) and not is_placeholder(uid):
-            name = hash(str(reference.get("name")))
-            if not is_pod or self._names.setdefault(uid, name) == name:
-                return False
+        if isinstance(uid, str) and self._is_real(uid, str(reference.get("name") or ""), is_pod=is_pod):
+            return False
         del reference["uid"]
         return True
+
+    def _is_real(self, uid: str, name: str, *, is_pod: bool) -> bool:
+        return not is_placeholder(uid) and (not is_pod or self._names.setdefault(uid, hash(name)) == hash(name))
 
 
 def name_cut_container(pod: dict[str, Any]) -> bool:

@@ -1,7 +1,6 @@
 """The stored usage of one workload. Every part has a bounded size, and fields are only ever added."""
 
 from array import array
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, NamedTuple
@@ -116,11 +115,6 @@ class UsagePeriod:
     # By container. A reading is six numbers: time, container start time, pod state, CPU, memory and storage.
     readings: dict[str, "array[int]"] = field(default_factory=dict)
     failures: dict[str, UsageFailure] = field(default_factory=dict)
-
-    def add(self, container: str, reading: Iterable[int]) -> None:
-        if container not in self.readings:
-            self.readings[container] = array("q")
-        self.readings[container].extend(reading)
 
 
 @dataclass

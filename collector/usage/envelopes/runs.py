@@ -16,7 +16,8 @@ _SHORT_RUN_KEPT_SECONDS, _LONG_RUN_KEPT_SECONDS = 3600, 6 * 3600
 
 def add_readings(record: UsageRecord, name: str, readings: Iterable[tuple[int, int, int]]) -> None:
     """`name` is `pod/container`. A reading is its time, the container's start time and the memory usage."""
-    curves, curve = record.runs.get(name, []), None
+    curves = record.runs.get(name, [])
+    curve = curves[0] if curves else None
     for second, started, memory in readings:
         if memory <= 0:
             continue
