@@ -35,15 +35,19 @@ class Process:
         return self._memory("VmHWM")
 
     def wait_until_idle(self) -> None:
-        for _ in range(300):
-            before = self.cpu_seconds()
-            time.sleep(1)
-            if self.cpu_seconds() - before < 0.03:
-                return
-        raise TimeoutError("the process did not become idle within 300 s")
+        wait_until_idle(self)
 
     def _memory(self, field: str) -> int:
         return int(re.findall(rf"{field}:\s*(\d+) kB", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024
+
+
+def wait_until_idle(*processes: Process) -> None:
+    for _ in range(300):
+        before = {process: process.cpu_seconds() for process in processes}
+        time.sleep(1)
+        if all(process.cpu_seconds() - cpu < 0.03 for process, cpu in before.items()):
+            return
+    raise TimeoutError("a process did not become idle within 300 s")
 
 
 @contextmanager

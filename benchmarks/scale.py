@@ -1,21 +1,30 @@
-"""Measures the daemon at Kubernetes' limit of 5,000 nodes and 150,000 pods, and at a tenth of that size."""
+"""Measures the daemon on a simulated cluster, up to Kubernetes' limit of 5,000 nodes and 150,000 pods.
 
+The releases run one after the other. With options: python -m benchmarks.scale --help
+"""
+
+import argparse
 import asyncio
+import sys
 import tempfile
-import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import orjson
-
+from benchmarks.releases import CURRENT, Release, both_releases
 from benchmarks.simulated.cluster import Load
-from benchmarks.simulated.daemon import running_daemon
+from benchmarks.simulated.daemon import MIB, WARM_UP_MINUTES, Measurement, Start, heap_growth, running_daemon
 from benchmarks.simulated.server import serving
 from lab.churn import PODS_PER_NODE
 
-SIZES = (500, 5000)
-# The daemon keeps series and deleted pods for 15 minutes, so its memory grows for that long.
-_MINUTES = 16
 _STEP_SECONDS, _MAX_LAG_SECONDS, _MAX_RATE = 15, 2, 20_000
+
+
+@dataclass(frozen=True)
+class _Result:
+    start: Start
+    cores: float
+    peak: int
 
 
 def usual_load(nodes: int) -> Load:
@@ -23,39 +32,57 @@ def usual_load(nodes: int) -> Load:
     return Load(nodes * PODS_PER_NODE / 600, replaced=0.1, killed=0.001)
 
 
-async def _run(nodes: int, folder: Path) -> None:
-    load, database = usual_load(nodes), folder / "inquest.db"
-    async with serving(folder, nodes, load) as server:
-        async with running_daemon(server, database) as daemon:
-            print(" ", await daemon.wait_until_ready())
-            for minute in range(2, _MINUTES + 1, 2):
-                print(f"  to minute {minute}: {await daemon.measure(load, 120)}")
-                if minute in (_MINUTES // 2, _MINUTES):
-                    print("   ", await asyncio.to_thread(daemon.table_sizes))
-        print(" ", _parse_baseline(server.cluster.summary(0).encode()))
-        async with running_daemon(server, database, kubelet="off") as daemon:
-            print("  restarted with --kubelet off:", await daemon.wait_until_ready())
-            print("  for a minute:", await daemon.measure(load, 60))
-            for rate in range(1000, _MAX_RATE, 1000) if nodes == max(SIZES) else ():
-                measurement = await daemon.measure(Load(rate), _STEP_SECONDS)
-                print(f"  {rate:,} updates a second: {measurement}")
-                if measurement.lag > _MAX_LAG_SECONDS:
-                    break
+async def _run(release: Release, folder: Path, options: argparse.Namespace) -> _Result:
+    load, minutes = usual_load(options.nodes), list[Measurement]()
+    async with (
+        serving(folder, options.nodes, load) as server,
+        running_daemon(server, folder / "inquest.db", options.kubelet, release) as daemon,
+    ):
+        print(f"{release.name}: {(start := await daemon.wait_until_ready())}")
+        for minute in range(1, options.minutes + 1):
+            minutes.append(await daemon.measure(load, 60))
+            print(f"  minute {minute}: {minutes[-1]}", flush=True)
+        # A run that ends within the warm-up is judged by its second half.
+        first = WARM_UP_MINUTES if options.minutes > WARM_UP_MINUTES else options.minutes // 2
+        cores, peak = sum(minute.cores for minute in minutes[first:]) / len(minutes[first:]), minutes[-1].peak
+        print(f"  after minute {first}: {cores:.2f} cores, at most {peak / MIB:.0f} MiB resident")
+        if first == WARM_UP_MINUTES:
+            print(" ", heap_growth(minutes))
+        print(" ", await asyncio.to_thread(daemon.table_sizes))
+        for rate in range(1000, _MAX_RATE, 1000) if options.find_limit else ():
+            print(f"  {rate:,} updates a second: {(step := await daemon.measure(Load(rate), _STEP_SECONDS))}")
+            if step.lag > _MAX_LAG_SECONDS:
+                break
+    return _Result(start, cores, peak)
 
 
-def _parse_baseline(summary: bytes) -> str:
-    began = time.thread_time()
-    for _ in range(200):
-        orjson.loads(summary)
-    return f"orjson parses a summary of {len(summary) / 1024:.0f} KiB in {(time.thread_time() - began) * 5:.2f} ms"
-
-
-def measure(nodes: int) -> None:
-    print(f"{nodes:,} nodes and {nodes * PODS_PER_NODE:,} pods")
+def _measure(release: Release, options: argparse.Namespace) -> _Result:
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(_run(nodes, Path(scratch)))
+        return asyncio.run(_run(release, Path(scratch), options))
 
 
-def main() -> None:
-    for nodes in SIZES:
-        measure(nodes)
+def main(arguments: Sequence[str] = ()) -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.scale")
+    parser.add_argument("--nodes", type=int, default=500, help=f"each has {PODS_PER_NODE} pods")
+    parser.add_argument("--minutes", type=int, default=4, help=f"memory grows for the first {WARM_UP_MINUTES}")
+    parser.add_argument("--kubelet", choices=("direct", "off"), default="direct")
+    parser.add_argument("--this-tree-only", action="store_true")
+    parser.add_argument("--find-limit", action="store_true", help="then raise the update rate until a watch lags")
+    options = parser.parse_args(arguments)
+    if options.minutes < 1:
+        parser.error("--minutes must be at least 1")
+    print(f"{options.nodes:,} nodes and {options.nodes * PODS_PER_NODE:,} pods")
+    if options.this_tree_only:
+        _measure(CURRENT, options)
+        return
+    with both_releases() as releases:
+        old, new = (_measure(release, options) for release in releases)
+    print(
+        f"Against 0.1.0: time to ready {new.start.seconds / old.start.seconds:.2f}, "
+        f"CPU until ready {new.start.cpu_seconds / old.start.cpu_seconds:.2f}, "
+        f"CPU {new.cores / old.cores:.2f}, peak resident memory {new.peak / old.peak:.2f}"
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from benchmarks.simulated import json_templates
@@ -31,9 +32,11 @@ class WatchEvent(NamedTuple):
     template: str
     values: TemplateValues
 
+    def content(self) -> str:
+        return self.template % {"version": self.version, "now": _timestamp(self.at), **self.values}
+
     def line(self) -> str:
-        content = self.template % ({"version": self.version, "now": _timestamp(self.at)} | self.values)
-        return f'{{"type":"{self.type}","object":{content}}}\n'
+        return f'{{"type":"{self.type}","object":{self.content()}}}\n'
 
 
 class SimulatedCluster:
@@ -73,15 +76,16 @@ class SimulatedCluster:
             case "events":
                 self._listed_events = self._listed_events if start else list(self._events)
                 events = self._listed_events[span]
-                return [event.template % (event.values | common | {"now": _timestamp(event.at)}) for event in events]
+                return [event.content() for event in events]
         return []
 
     def summary(self, node: int) -> str:
         now, noise, pods = _timestamp(self._clock()), self._random.getrandbits, []
+        template = _pod_stats(now)
         for slot in range(node, len(self.pods), len(self._endpoints)):
             used = (100 + slot // _REPLICAS % 200) * 2**20 + noise(22)
             figures = {"used": used, "left": _LIMIT - used, "total": 2 * used, "cpu": noise(27), "disk": noise(24)}
-            pods.append(json_templates.POD_STATS % (self.pods[slot] | figures | {"now": now}))
+            pods.append(template % (self.pods[slot] | figures))
         used = 20 * 2**30 + noise(26)
         node_figures = {
             "used": used,
@@ -168,7 +172,17 @@ class SimulatedCluster:
 
 
 def _timestamp(at: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
+    return _whole_second(int(at))
+
+
+@lru_cache(maxsize=_EVENT_SECONDS)
+def _whole_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+
+
+@lru_cache(maxsize=1)
+def _pod_stats(now: str) -> str:
+    return json_templates.POD_STATS.replace(json_templates.NOW, now)
 
 
 def _uid(number: int) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,24 @@ from benchmarks.simulated.server import Server
 from lab.ports import free_port
 
 MIB = 2**20
-_PROBE_SECONDS, _START_TIMEOUT_SECONDS = 0.25, 900
+# The daemon keeps series and deleted pods for 15 minutes, so its memory grows for that long.
+WARM_UP_MINUTES = 16
+# Answering a probe costs the daemon about as much as ten updates, so it is probed often only until it is ready.
+_READY_PROBE_SECONDS, _PROBE_SECONDS, _START_TIMEOUT_SECONDS = 0.25, 1, 900
+
+
+@dataclass(frozen=True)
+class Start:
+    seconds: float
+    cpu_seconds: float
+    resident: int
+    stall: float
+
+    def __str__(self) -> str:
+        return (
+            f"ready in {self.seconds:.1f} s, with {self.cpu_seconds:.1f} s of CPU, "
+            f"{self.resident / MIB:.0f} MiB, stall {self.stall:.2f} s"
+        )
 
 
 @dataclass(frozen=True)
@@ -25,15 +42,26 @@ class Measurement:
     cores: float
     resident: int
     peak: int
+    heap: int
     lag: float
     stall: float
     samples_a_second: float
+    server_cores: float
 
     def __str__(self) -> str:
         return (
-            f"{self.cores:.2f} cores, {self.resident / MIB:.0f} MiB (peak {self.peak / MIB:.0f}), "
-            f"lag {self.lag:.1f} s, stall {self.stall:.2f} s, {self.samples_a_second:.0f} samples a second"
+            f"{self.cores:.2f} cores, {self.resident / MIB:.0f} MiB (peak {self.peak / MIB:.0f}, "
+            f"heap {self.heap / MIB:.1f}), lag {self.lag:.1f} s, stall {self.stall:.2f} s, "
+            f"{self.samples_a_second:.0f} samples a second; the server {self.server_cores:.2f} cores"
         )
+
+
+def heap_growth(minutes: Sequence[Measurement]) -> str:
+    before, after = minutes[WARM_UP_MINUTES - 1].heap, minutes[-1].heap
+    return (
+        f"in the {len(minutes) - WARM_UP_MINUTES} minutes after warming up, the heap went from "
+        f"{before / MIB:.1f} to {after / MIB:.1f} MiB, {after / before - 1:+.1%}"
+    )
 
 
 class Daemon:
@@ -41,25 +69,30 @@ class Daemon:
         self._server, self.process, self._session, self._database = server, process, session, database
         self._stall = 0.0
 
-    async def wait_until_ready(self) -> str:
+    async def wait_until_ready(self) -> Start:
         began = time.monotonic()
         async with asyncio.timeout(_START_TIMEOUT_SECONDS):
-            while not await self._probe():
+            while not await self._probe(_READY_PROBE_SECONDS):
                 pass
-        return (
-            f"ready in {time.monotonic() - began:.1f} s, with {self.process.cpu_seconds():.1f} s of CPU, "
-            f"{self.process.resident_bytes() / MIB:.0f} MiB, stall {self._stall:.2f} s"
-        )
+        return Start(time.monotonic() - began, self.process.cpu_seconds(), self.process.resident_bytes(), self._stall)
 
     async def measure(self, load: Load, seconds: float) -> Measurement:
+        """The load goes on afterwards."""
         server, process = self._server, self.process
         server.load, server.worst_lag, server.summaries, self._stall = load, 0, 0, 0
-        began, cpu = time.monotonic(), process.cpu_seconds()
+        began, cpu, server_cpu = time.monotonic(), process.cpu_seconds(), time.process_time()
         while (elapsed := time.monotonic() - began) < seconds:
-            await self._probe()
-        server.load = Load(0)
-        cores, memory = (process.cpu_seconds() - cpu) / elapsed, (process.resident_bytes(), process.peak_bytes())
-        return Measurement(cores, *memory, server.worst_lag, self._stall, server.summaries / elapsed)
+            await self._probe(_PROBE_SECONDS)
+        return Measurement(
+            cores=(process.cpu_seconds() - cpu) / elapsed,
+            resident=process.resident_bytes(),
+            peak=process.peak_bytes(),
+            heap=process.heap_bytes(),
+            lag=server.worst_lag,
+            stall=self._stall,
+            samples_a_second=server.summaries / elapsed,
+            server_cores=(time.process_time() - server_cpu) / elapsed,
+        )
 
     def table_sizes(self) -> str:
         """The sizes of the largest tables, indexes included."""
@@ -71,9 +104,9 @@ class Daemon:
                 for name, size in connection.execute(query).fetchall()
             )
 
-    async def _probe(self) -> bool:
+    async def _probe(self, after_seconds: float) -> bool:
         """Returns whether the daemon is ready. Its event loop serves /readyz, so the response time shows a stall."""
-        await asyncio.sleep(_PROBE_SECONDS)
+        await asyncio.sleep(after_seconds)
         asked = time.monotonic()
         with suppress(aiohttp.ClientConnectorError):
             async with self._session.get("/readyz") as response:

@@ -22,7 +22,7 @@ from benchmarks.simulated.cluster import Load, SimulatedCluster, WatchEvent
 
 # The kubelets use a separate loopback address, so they do not take ports of 127.0.0.1 from other programs.
 _KUBELET_ADDRESS = "127.0.0.2"
-_STEP_SECONDS = 0.01
+_STEP_SECONDS, _IDLE_STEP_SECONDS = 0.01, 0.1
 
 
 class Server:
@@ -30,6 +30,7 @@ class Server:
         self.cluster, self.kubeconfig, self.load = cluster, kubeconfig, Load(0)
         self.summaries = 0
         self.worst_lag = 0.0  # The longest time from a change until its write to a watch connection.
+        self._changed = {name: asyncio.Event() for name in cluster.logs}
         self._node_at = {port: number for number, port in enumerate(ports)}
 
     def application(self) -> web.Application:
@@ -40,9 +41,10 @@ class Server:
         return app
 
     async def keep_changing(self) -> None:
-        remainder, last = 0.0, time.monotonic()
+        remainder, last, announced = 0.0, time.monotonic(), 0
         while True:
-            await asyncio.sleep(_STEP_SECONDS)
+            next_change = (1 - remainder) / self.load.changes if self.load.changes else _IDLE_STEP_SECONDS
+            await asyncio.sleep(max(_STEP_SECONDS, min(next_change, _IDLE_STEP_SECONDS)))
             now = time.monotonic()
             due, remainder = divmod(remainder + (now - last) * self.load.changes, 1)
             last = now
@@ -50,6 +52,11 @@ class Server:
                 self.cluster.change(self.load)
             if self.load.changes:
                 self.cluster.advance_time()
+            for name, log in self.cluster.logs.items():
+                if log and log[-1].version > announced:
+                    self._changed[name].set()
+                    self._changed[name].clear()
+            announced = self.cluster.version
 
     async def _summary(self, request: web.Request) -> web.Response:
         assert request.transport
@@ -79,12 +86,14 @@ class Server:
         if (log := self.cluster.logs.get(name)) is None:
             await asyncio.sleep(seconds)
             return
-        ends = time.monotonic() + seconds
-        while time.monotonic() < ends:
-            for entry in _after(version, log):
-                await response.write(entry.line().encode())
-                version, self.worst_lag = entry.version, max(self.worst_lag, time.time() - entry.at)
-            await asyncio.sleep(_STEP_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    if not (entries := _after(version, log)):
+                        await self._changed[name].wait()
+                    for entry in entries:
+                        await response.write(entry.line().encode())
+                        version, self.worst_lag = entry.version, max(self.worst_lag, time.time() - entry.at)
 
 
 def _after(version: int, log: deque[WatchEvent]) -> list[WatchEvent]:
