@@ -2,18 +2,33 @@
 
 import sys
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from collector.kube import requests
-from collector.kube.meta import ObjectMeta, OwnerReference, to_utc
-from collector.kube.pod import FINISHED_PHASES, Pod, PodSpec
+from collector.kube.meta import ObjectMeta, OwnerReference, earliest, to_utc
+from collector.kube.pod import FINISHED_PHASES, Container, Pod, PodSpec, Resources
 from collector.kube.requests import Amounts
 from collector.kube.restarts import Restarts, merge_restarts, restarts_of
-from collector.kube.storage import Volume
 
 T = TypeVar("T")
+
+# The steps in a pod's life. Of two times for one step, the earlier one counts.
+_STEPS = (
+    "first_seen",
+    "bound_at",
+    "counted_from",
+    "ready_at",
+    "deleting_since",
+    "terminating_from",
+    "ended_at",
+    "counted_until",
+    "gone_at",
+)
+_times_of_steps, _encode, _EMPTY_SPEC = attrgetter(*_STEPS), msgspec.msgpack.Encoder().encode, PodSpec()
 
 
 class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel", gc=False):
@@ -62,7 +77,7 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
             version=meta.version,
             labels=meta.labels,
             owner=meta.controller,
-            spec=msgspec.structs.replace(pod.spec, node_name="", volumes=_storage_volumes(pod.spec)),
+            spec=_shared_spec(pod.spec),
             node=sys.intern(node),
             phase=sys.intern(status.phase),
             created_at=to_utc(meta.creation_timestamp),
@@ -81,7 +96,9 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
             record.nominated, record.nominated_at = status.nominated_node_name, at
         for condition in status.conditions:
             if condition.type == "PodScheduled" and condition.status == "True":
-                record.bound_at = to_utc(condition.last_transition_time)
+                bound_at = to_utc(condition.last_transition_time)
+                # Most pods are bound in the second of their creation, and then need only one object for both times.
+                record.bound_at = record.created_at if bound_at == record.created_at else bound_at
             elif condition.type == "Ready" and condition.status == "True":
                 record.ready_at, record.is_ready = to_utc(condition.last_transition_time) or at, True
             elif condition.type == "DisruptionTarget" and condition.status == "False":
@@ -106,7 +123,7 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
     @property
     def controller_uid(self) -> str:
         """The UID of the controller that would replace the pod. A mirror pod's owner is a Node, which does not."""
-        return self.owner.uid if self.owner and not self.is_static else ""
+        return self.owner.uid if self.owner and self.owner.kind != "Node" else ""
 
     @property
     def is_static(self) -> bool:
@@ -131,25 +148,46 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
         if other is None:
             return self
         newer, older = (self, other) if (self.at, self.version) >= (other.at, other.version) else (other, self)
+        merged = replace(newer)
+        merged.node = newer.node or older.node
+        merged.restarts = merge_restarts(newer.restarts, older.restarts)
+        for step, at in zip(_STEPS, _times_of_steps(older), strict=True):
+            if at and ((own := getattr(newer, step)) is None or at <= own):
+                setattr(merged, step, at)
+        if cancelled_at := older.disruption_cancelled_at:
+            merged.disruption_cancelled_at = max(cancelled_at, newer.disruption_cancelled_at or cancelled_at)
         # A nomination ends with the binding, but a sheet for an earlier time must still count the nomination.
-        nominee = older if newer.node and not newer.nominated else newer
-        same_nominee = nominee.nominated == older.nominated
-        return msgspec.structs.replace(
-            newer,
-            first_seen=min(newer.first_seen, older.first_seen),
-            counted_from=_first(newer.counted_from, older.counted_from),
-            counted_until=_first(newer.counted_until, older.counted_until),
-            terminating_from=_first(newer.terminating_from, older.terminating_from),
-            nominated=nominee.nominated,
-            nominated_at=_first(nominee.nominated_at, older.nominated_at) if same_nominee else nominee.nominated_at,
-            node=newer.node or older.node,
-            bound_at=_first(newer.bound_at, older.bound_at),
-            ready_at=_first(newer.ready_at, older.ready_at),
-            restarts=merge_restarts(newer.restarts, older.restarts),
-            ended_at=_first(newer.ended_at, older.ended_at),
-            deleting_since=_first(newer.deleting_since, older.deleting_since),
-            gone_at=_first(newer.gone_at, older.gone_at),
-            disruption_cancelled_at=_last(newer.disruption_cancelled_at, older.disruption_cancelled_at),
+        if newer.node and not newer.nominated:
+            merged.nominated, merged.nominated_at = older.nominated, older.nominated_at
+        elif newer.nominated == older.nominated:
+            merged.nominated_at = earliest((newer.nominated_at, older.nominated_at))
+        return merged
+
+    def is_still_ready_in(self, pod: Pod) -> bool:
+        """Whether the pod was and is ready, and merging this newer state would change only `at` and `version`."""
+        meta, status, ready_at, bound_at = pod.metadata, pod.status, self.ready_at, self.bound_at
+        if not (self.is_ready and ready_at and bound_at) or self.is_resizing or meta.deletion_timestamp:
+            return False
+        is_ready = is_bound = False
+        for condition in status.conditions:
+            if (kind := condition.type) == "DisruptionTarget":
+                return False
+            if kind in ("Ready", "PodScheduled"):
+                since = to_utc(condition.last_transition_time)
+                if condition.status != "True" or not since or since < (ready_at if kind == "Ready" else bound_at):
+                    return False
+                is_ready, is_bound = is_ready or kind == "Ready", is_bound or kind == "PodScheduled"
+        return (
+            is_ready
+            and is_bound
+            and status.phase == self.phase == "Running"
+            and pod.spec.node_name == self.node != ""
+            and (meta.name, meta.namespace, meta.creation_timestamp) == (self.name, self.namespace, self.created_at)
+            and meta.labels == self.labels
+            and meta.controller == self.owner
+            and _shared_spec(pod.spec) == self.spec
+            and restarts_of(status) == self.restarts
+            and requests.while_resizing(pod) is None
         )
 
     def manifest(self) -> dict[str, Any]:
@@ -162,20 +200,23 @@ class PodRecord(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"
             owner_references=(self.owner,) if self.owner else (),
             creation_timestamp=self.created_at,
         )
-        spec = msgspec.structs.replace(self.spec, node_name=self.node)
+        spec = replace(self.spec, node_name=self.node)
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": self.phase}}
         manifest: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(pod))
         return manifest
 
 
 class SharedParts:
-    """Gives the replicas of one template a single copy of their spec, labels and owner."""
+    """Gives pods a single copy of what they have in common: replicas their whole spec, and others parts of it."""
 
     # A small cache is enough: similar pods without a controller arrive together, and other pods share with a sibling.
-    _CAPACITY = 8192
+    _CAPACITY = 4096
 
     def __init__(self) -> None:
-        self._parts: dict[tuple[type, bytes], Any] = {}
+        # By the hash of their encoding, because the encoding itself would take as much memory as sharing saves.
+        self._parts: dict[int, Any] = {}
+        self._amounts: dict[int, Amounts] = {}
+        self._specs: dict[int, tuple[PodSpec, Amounts]] = {}
 
     def share(self, record: PodRecord, known: PodRecord | None) -> PodRecord:
         """`known` is the pod's earlier record or a sibling's. Also sets the requests, computed once per template."""
@@ -184,40 +225,49 @@ class SharedParts:
         if known and known.spec == record.spec and not known.is_resizing:
             record.spec, requested = known.spec, known.requests
         else:
-            key = PodSpec, msgspec.msgpack.encode(record.spec)
-            record.spec, requested = self._parts.get(key) or self._store(key, _share_spec_fields(record.spec, known))
+            record.spec, requested = self._intern_spec(record.spec, known)
         record.requests = record.requests if record.is_resizing else requested
         return record
 
-    def _intern(self, part: T) -> T:
-        key = type(part), msgspec.msgpack.encode(part)
-        shared: T = self._parts[key] if key in self._parts else self._store(key, part)
-        return shared
+    def _intern_spec(self, spec: PodSpec, known: PodRecord | None) -> tuple[PodSpec, Amounts]:
+        """The pods of a DaemonSet or StatefulSet differ only in their affinity or their claims."""
+        key = hash(_encode(spec))
+        if (shared := self._specs.get(key)) and shared[0] == spec:
+            return shared
+        pairs = zip(astuple(spec), astuple(known.spec if known else _EMPTY_SPEC), strict=True)
+        spec = PodSpec(*[other if own == other else self._intern_field(own) for own, other in pairs])
+        return self._store(self._specs, key, (spec, self._requests(spec)))
 
-    def _store(self, key: tuple[type, bytes], part: T) -> T:
-        if len(self._parts) >= self._CAPACITY:
-            self._parts.clear()
-        self._parts[key] = part
+    def _requests(self, spec: PodSpec) -> Amounts:
+        """Exact arithmetic is slow, and many templates have the same sizes."""
+        groups = spec.containers, spec.init_containers
+        sizes = [[(container.resources, container.restart_policy) for container in group] for group in groups]
+        key = hash(_encode((sizes, spec.resources, spec.overhead)))
+        return self._amounts.get(key) or self._store(self._amounts, key, requests.effective(spec))
+
+    def _intern_field(self, field: Any) -> Any:
+        if isinstance(field, tuple) and field and isinstance(field[0], Container):
+            return tuple([self._intern_container(container) for container in field])
+        return self._intern(field)
+
+    def _intern_container(self, container: Container) -> Container:
+        if (resources := container.resources) and resources.limits == resources.requests:
+            resources = Resources(resources.requests, resources.requests)
+        return replace(container, name=self._intern(container.name), resources=self._intern(resources))
+
+    def _intern(self, part: T) -> T:
+        key = hash(_encode(part))
+        shared: T | None = self._parts.get(key)
+        return shared if shared is not None and shared == part else self._store(self._parts, key, part)
+
+    def _store(self, cache: dict[int, T], key: int, part: T) -> T:
+        if len(cache) >= self._CAPACITY:
+            cache.clear()
+        cache[key] = part
         return part
 
 
-def _share_spec_fields(spec: PodSpec, known: PodRecord | None) -> tuple[PodSpec, Amounts]:
-    """The pods of a DaemonSet or StatefulSet differ only in their affinity or their claims."""
-    if known:
-        pairs = zip(msgspec.structs.astuple(spec), msgspec.structs.astuple(known.spec), strict=True)
-        spec = PodSpec(*(other if own == other else own for own, other in pairs))
-    requested = requests.effective(spec)
-    return spec, known.requests if known and known.requests == requested else requested
-
-
-def _storage_volumes(spec: PodSpec) -> tuple[Volume, ...]:
+def _shared_spec(spec: PodSpec) -> PodSpec:
     """Drops volumes such as the token's, whose name differs in each pod and would stop replicas from sharing a spec."""
-    return tuple([volume for volume in spec.volumes if volume.uses_storage])
-
-
-def _first(one: datetime | None, other: datetime | None) -> datetime | None:
-    return min(one, other) if one and other else one or other
-
-
-def _last(one: datetime | None, other: datetime | None) -> datetime | None:
-    return max(one, other) if one and other else one or other
+    volumes = spec.volumes and tuple([volume for volume in spec.volumes if volume.uses_storage])
+    return replace(spec, node_name="", volumes=volumes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -17,7 +18,13 @@ def amount(resource: str, value: Fraction) -> int:
 
 
 def amounts(quantities: Mapping[str, Quantity]) -> Amounts:
-    return {resource: amount(resource, quantity.exact(value)) for resource, value in quantities.items()}
+    return {resource: _amount_of(resource, value) for resource, value in quantities.items()}
+
+
+@lru_cache(maxsize=1024)
+def _amount_of(resource: str, value: Quantity) -> int:
+    """Exact arithmetic is slow, and a cluster has few different sizes."""
+    return amount(resource, quantity.exact(value))
 
 
 def is_extended(resource: str) -> bool:

@@ -64,6 +64,9 @@ class Inventory(InventoryData):
 
     def add_pod(self, pod: Pod, change: Change) -> tuple[PodRecord | None, PodRecord, datetime | None]:
         """Returns the old record, the new record, and the time from which scheduling is affected, if it is."""
+        if (old := self.pods.get(pod.metadata.uid)) and _is_routine(change, pod, old):
+            new = self.pods[old.uid] = replace(old, at=change.at, version=pod.metadata.version)
+            return old, new, None
         record = PodRecord.of(pod, change.at, deleted=change.deleted, dumped=change.dumped)
         if record.node and change.type == "ADDED":
             record.counted_from = _existed_since(change, record.bound_at)
@@ -213,7 +216,7 @@ class Inventory(InventoryData):
         self.of_controller.add(pod.controller_uid, key)
         groups = self.by_labels.setdefault(pod.namespace, {})
         members = groups.get(id(pod.labels)) or groups.setdefault(id(pod.labels), LabelGroupMembers(pod.labels, at))
-        members.keys.add(key)
+        members.keys[key] = None
         members.has_anti_affinity = members.has_anti_affinity or bool(pod.spec.anti_affinity)
         members.changed_at, members.cached = max(at, members.changed_at), None
         if pod.nominated:
@@ -230,7 +233,7 @@ class Inventory(InventoryData):
             self.nominated.discard(key)
         if not (replacement and replacement.labels is pod.labels):
             members = groups[id(pod.labels)]
-            members.keys.discard(key)
+            members.keys.pop(key, None)
             members.cached = None
             if not members.keys:
                 del groups[id(pod.labels)]
@@ -255,6 +258,13 @@ class _DescribedNodeInfo(NodeInfo):
 
     def with_pods(self, pods: Iterable[PodRecord]) -> NodeInfo:
         return _DescribedNodeInfo(self, pods, self._unlisted)
+
+
+def _is_routine(change: Change, pod: Pod, old: PodRecord) -> bool:
+    """Whether the update of a ready pod has no news. Checking takes much less time than building a new record."""
+    has_claims = pod.spec.resource_claims or pod.status.extended_resource_claim_status
+    is_newer = change.type == "MODIFIED" and change.at > old.at and not (change.dumped or old.dumped)
+    return is_newer and not has_claims and old.is_still_ready_in(pod)
 
 
 def _existed_since(change: Change, timestamp: datetime | None) -> datetime:

@@ -38,6 +38,6 @@ class LabelGroupMembers:
 
     labels: Labels
     changed_at: datetime
-    keys: set[str] = field(default_factory=set)
+    keys: dict[str, None] = field(default_factory=dict)
     has_anti_affinity: bool = False
     cached: tuple[datetime, LabelGroup] | None = None  # The current group, and the `changed_at` that it was built for.

@@ -53,8 +53,8 @@ class ClusterState:
         self._owners_gone: dict[str, datetime] = {}
 
     def add_pod_name(self, name: str, uid: str) -> None:
-        if uid and uid not in self.same_name_pods(name):
-            self._same_name_pods[name] = (*self.same_name_pods(name), uid)
+        if uid and uid not in (known := self._same_name_pods.get(name, ())):
+            self._same_name_pods[name] = (*known, uid)
 
     def add_node_history(self, name: str, update: NodeHistory) -> bool:
         """Returns whether anything was new."""

@@ -33,7 +33,7 @@ class _Line(msgspec.Struct):
     object: _Pod
 
 
-_LINE = Decoder(_Line)
+_LINE, _NO_ANNOTATIONS = Decoder(_Line), _Annotations()
 
 
 class Members:
@@ -45,7 +45,7 @@ class Members:
 
     def add(self, pod: PodRecord, line: bytes) -> None:
         """A Pod's view has no annotations, so they are decoded here, and only from a line that has one of them."""
-        annotations = _Annotations()
+        annotations = _NO_ANNOTATIONS
         if _VOLCANO_BYTES in line or _KUEUE_BYTES in line:
             with suppress(Unreadable):
                 annotations = _LINE.decode(line).object.metadata.annotations

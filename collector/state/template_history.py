@@ -37,14 +37,17 @@ class TemplateHistory:
         """Returns the workload if the pod shows a new version of it."""
         if (key := key_of(pod)) is None or pod.created_at is None:
             return None
-        history, containers = self._workloads.setdefault(key, _History()), _containers(pod)
+        history, containers = self._workloads.get(key) or self._workloads.setdefault(key, _History()), _containers(pod)
         history.seen_at = max(pod.at, history.seen_at or pod.at)
-        if any(version == containers and since <= pod.created_at for since, version in history.versions):
-            return None
+        for since, version in history.versions:
+            if version == containers and since <= pod.created_at:
+                return None
         versions = [version for version in history.versions if version[1] != containers] + [
             (pod.created_at, containers)
         ]
-        history.versions = sorted(versions, key=lambda version: (version[0], repr(version[1])))[-_MAX_VERSIONS:]
+        if len(versions) > 1:
+            versions.sort(key=lambda version: (version[0], repr(version[1])))
+        history.versions = versions[-_MAX_VERSIONS:]
         return key
 
     def last_change(self, pod: PodRecord) -> TemplateChange | None:

@@ -4,26 +4,28 @@ from collections.abc import Hashable, Iterable, Set
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
+_EMPTY: Set[str] = frozenset()
 
 
 class SetIndex(Generic[K]):
     def __init__(self) -> None:
-        self._members: dict[K, set[str]] = {}
+        # Up to some dozens of members, a dict takes less than half the memory of a set.
+        self._members: dict[K, dict[str, None]] = {}
 
     def __getitem__(self, key: K) -> Set[str]:
-        return self._members.get(key, frozenset())
+        return members.keys() if (members := self._members.get(key)) else _EMPTY
 
     def __len__(self) -> int:
         return len(self._members)
 
     def values(self) -> Iterable[Set[str]]:
-        return self._members.values()
+        return map(dict.keys, self._members.values())
 
     def add(self, key: K, member: str) -> None:
-        self._members.setdefault(key, set()).add(member)
+        self._members.setdefault(key, {})[member] = None
 
     def discard(self, key: K, member: str) -> None:
         if members := self._members.get(key):
-            members.discard(member)
+            members.pop(member, None)
             if not members:
                 del self._members[key]

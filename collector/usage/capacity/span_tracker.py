@@ -9,6 +9,7 @@ from collector.kube.records import PodRecord
 from collector.observations import Change
 from collector.redaction.redactor import Redactor
 from collector.state.cluster_state import ClusterState
+from collector.state.device_pods import holds_devices
 from collector.state.jobs import JobObject
 from collector.usage.capacity.cards import may_use_gpus
 from collector.usage.capacity.demand import Demands
@@ -31,7 +32,8 @@ class GpuSpanTracker:
         self._renewed_at: datetime | None = None
 
     def add_pod(self, pod: PodRecord) -> None:
-        if may_use_gpus(pod):
+        # Every new pod comes here, and the first test is much cheaper.
+        if holds_devices(pod) and may_use_gpus(pod):
             self._nodes.add(pod)
 
     def add_job(self, item: JobObject, change: Change) -> None:

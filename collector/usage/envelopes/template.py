@@ -21,6 +21,7 @@ from collector.util import humanize
 Role = Literal["main", "sidecar", "init"]
 
 _MAX_COMMAND_LENGTH = 300
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 # Well-known injected containers. Used only for a pod that has no managedFields.
 _INJECTED = re.compile(r"istio-(?:proxy|init|validation)|linkerd-(?:proxy|init)|vault-agent(?:-init)?|daprd|kuma-.+")
 
@@ -98,9 +99,13 @@ class _PodSpec(View):
     volumes: tuple[_Volume, ...] = ()
 
 
+class _Skipped(msgspec.Struct):
+    pass
+
+
 class _ManagedSpec(msgspec.Struct):
-    containers: dict[str, Any] = msgspec.field(default_factory=dict, name="f:containers")
-    init_containers: dict[str, Any] = msgspec.field(default_factory=dict, name="f:initContainers")
+    containers: dict[str, _Skipped] = msgspec.field(default_factory=dict, name="f:containers")
+    init_containers: dict[str, _Skipped] = msgspec.field(default_factory=dict, name="f:initContainers")
 
 
 class _FieldsV1(msgspec.Struct):
@@ -230,4 +235,4 @@ def _settings(pod: _Pod) -> Iterator[tuple[str, str]]:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+    return hashlib.sha256(_encode_sorted(value)).hexdigest()
