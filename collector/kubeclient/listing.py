@@ -1,5 +1,6 @@
 """Reads a list from the API server, page by page."""
 
+import asyncio
 from collections.abc import Callable
 from datetime import datetime
 from typing import Generic, TypeVar
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 # A large page blocks the event loop, and a small one costs more round trips. Events are small, and can be a million.
 _PAGE_SIZE, _EVENTS_PAGE_SIZE = "250", "1000"
+_ITEMS_BETWEEN_YIELDS = 100
 _MAX_PAGE_BYTES = 512 * 2**20
 
 
@@ -47,17 +49,29 @@ async def read_list(
 ) -> tuple[str, datetime]:
     """Returns the list's resourceVersion and the time of the first response. The list is no newer than that time."""
     position = {"resourceVersion": exact_version, "resourceVersionMatch": "Exact"} if exact_version else {}
-    answered_at = None
+    page, answered_at = await _read_page(api, stream, position)
     while True:
-        query = stream.query(limit=_EVENTS_PAGE_SIZE if stream.resource is EVENTS else _PAGE_SIZE, **position)
-        async with api.open(stream.path, query, accept=stream.accept(watch=False)) as response:
-            answered_at = answered_at or clock.now()
-            page = decode_page(await read_body(response, _MAX_PAGE_BYTES), Page[msgspec.Raw])
-        for item in page.items or ():
-            try:
-                observe(Change.from_item(stream.resource, item, at))
-            except Unreadable as error:
-                skip(error)
-        if not page.metadata.token:
-            return page.metadata.version, answered_at
-        position = {"continue": page.metadata.token}
+        token = page.metadata.token
+        # The server prepares the next page meanwhile.
+        following = asyncio.create_task(_read_page(api, stream, {"continue": token})) if token else None
+        try:
+            for count, item in enumerate(page.items or (), 1):
+                try:
+                    observe(Change.from_item(stream.resource, item, at))
+                except Unreadable as error:
+                    skip(error)
+                if following and count % _ITEMS_BETWEEN_YIELDS == 0:
+                    await asyncio.sleep(0)
+            if following is None:
+                return page.metadata.version, answered_at
+            page, _ = await following
+        finally:
+            if following and not following.cancel() and not following.cancelled():
+                following.exception()  # Or asyncio would log the error of a page that nobody waits for.
+
+
+async def _read_page(api: ApiServer, stream: Stream, position: dict[str, str]) -> tuple[Page[msgspec.Raw], datetime]:
+    query = stream.query(limit=_EVENTS_PAGE_SIZE if stream.resource is EVENTS else _PAGE_SIZE, **position)
+    async with api.open(stream.path, query, accept=stream.accept(watch=False)) as response:
+        answered_at = clock.now()
+        return decode_page(await read_body(response, _MAX_PAGE_BYTES), Page[msgspec.Raw]), answered_at
