@@ -1,14 +1,16 @@
 """Routine events of pods that have not failed. Most events are routine, so they are kept packed."""
 
+import sys
 from collections import OrderedDict
 from datetime import datetime, timedelta
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from collector.kube.event import Event
+from collector.kube.event import Event, EventAnnotations, EventMeta, EventSource
 from collector.kube.meta import ObjectReference
 from collector.observations import Gap
+from collector.redaction.redactor import Redactor
 from collector.state.events import ObservedEvent
 from collector.state.losses import EVENT_BUFFER, Losses
 
@@ -16,7 +18,7 @@ MAX_PODS = 20_000
 _ROUTINE = frozenset(
     {"Scheduled", "SuccessfulAttachVolume", "AddedInterface", "Pulling", "Pulled", "Created", "Started"}
 )
-_EVENTS_PER_POD = 32
+_EVENTS_PER_POD, _MAX_MESSAGE = 32, 4096
 _RECENT = timedelta(minutes=15)
 # As long as the API server keeps an event by default, and Inquest that of a pod that has not failed.
 _EVENT_TTL = timedelta(hours=1)
@@ -26,7 +28,46 @@ _DROPPED = "Too many pods had events, so some events of pods that had not failed
 class _Entry(msgspec.Struct, gc=False):
     subject: ObjectReference
     last: datetime
-    rows: tuple[bytes, ...] = ()
+    redactor: Redactor
+    count: int = 0
+    rows: bytes = b""  # Pairs of a `_Row` and the time at which it was seen, one after another.
+
+
+class _Row(msgspec.Struct, array_like=True, gc=False):
+    """What differs between the routine events of one pod."""
+
+    name: str
+    field_path: str
+    type: str
+    reason: str
+    message: str
+    first: datetime | None
+    last: datetime | None
+    count: int
+    reporter: str
+    host: str
+    action: str
+    related: ObjectReference | None
+    annotations: EventAnnotations | None
+
+    def event(self, subject: ObjectReference) -> Event:
+        return Event(
+            metadata=EventMeta(self.name, annotations=self.annotations),
+            type=self.type,
+            involved_object=replace(subject, field_path=self.field_path),
+            reason=self.reason,
+            message=self.message,
+            first_timestamp=self.first,
+            last_timestamp=self.last,
+            count=self.count,
+            source=EventSource(self.reporter, self.host),
+            action=self.action,
+            related=self.related,
+        )
+
+
+_encode, _ROWS = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(list[tuple[_Row, datetime]])
+_PAIR, _LIST = b"\x92", b"\xdc"  # MessagePack's headers. That of a list is followed by its length, in two bytes.
 
 
 def is_routine(event: Event) -> bool:
@@ -62,31 +103,50 @@ class NormalEventBuffer:
         gap = self.losses.latest
         return gap if gap and gap.overlaps(max(created_at or now - _EVENT_TTL, now - _EVENT_TTL), None) else None
 
-    def put(self, event: ObservedEvent) -> bool:
-        """Returns False if the event does not fit, as in a crash loop. The caller then merges it into a record."""
-        about = event.subject
-        subject, entry = replace(about, field_path=""), self._pods.get(about.uid)
-        if entry is None:
-            entry = self._pods[about.uid] = _Entry(subject, event.last)
+    def put(self, event: Event, at: datetime, redactor: Redactor) -> ObjectReference | None:
+        """Returns the pod, or None if the event does not fit, as in a crash loop. It must then go into a record."""
+        about, meta, text, last = event.subject, event.metadata, event.text, event.latest_time()
+        subject = ObjectReference(
+            "Pod", sys.intern(about.namespace or meta.namespace or "default"), about.name, about.uid
+        )
+        if len(text) > _MAX_MESSAGE:
+            return None
+        if (entry := self._pods.get(about.uid)) is None:
+            entry = self._pods[about.uid] = _Entry(subject, last or at, redactor)
             if self._bounded and len(self._pods) > MAX_PODS:
                 self._pods.popitem(last=False)
-                self.note_dropped(event.seen_at)
-        elif entry.subject != subject or len(entry.rows) >= _EVENTS_PER_POD:
-            return False
-        entry.rows += (msgspec.msgpack.encode(astuple(replace(event, subject=about.field_path))),)
-        entry.last = max(entry.last, event.last)
-        return True
+                self.note_dropped(at)
+        elif entry.subject != subject or entry.count >= _EVENTS_PER_POD:
+            return None
+        row = _encode(
+            _Row(
+                meta.name,
+                about.field_path,
+                event.type,
+                event.reason,
+                text,
+                event.first_time(),
+                last,
+                event.occurrences,
+                event.reporter,
+                event.host,
+                event.action,
+                event.related,
+                meta.annotations,
+            )
+        )
+        # Each new list repeats an event, and so does its expiry. A live run sees the copy that counts first.
+        if not (self._bounded and last and row in entry.rows):
+            entry.count, entry.rows = entry.count + 1, b"".join((entry.rows, _PAIR, row, _encode(at)))
+            entry.last = max(entry.last, last or at)
+        return subject
 
     def take(self, uid: str) -> list[ObservedEvent]:
+        """Events are redacted only now, because few are ever taken."""
         if (entry := self._pods.pop(uid, None)) is None:
             return []
-        rows = (
-            dict(zip(ObservedEvent.__struct_fields__, msgspec.msgpack.decode(row), strict=True)) for row in entry.rows
-        )
-        return [
-            msgspec.convert(row | {"subject": replace(entry.subject, field_path=row["subject"])}, ObservedEvent)
-            for row in rows
-        ]
+        rows = _ROWS.decode(_LIST + entry.count.to_bytes(2) + entry.rows)
+        return [ObservedEvent.of(row.event(entry.subject), seen_at, entry.redactor) for row, seen_at in rows]
 
     def forget(self, *, before: datetime) -> None:
         for uid in [uid for uid, entry in self._pods.items() if entry.last < before]:

@@ -14,6 +14,7 @@ from collector.signals import recent as recent_samples
 from collector.signals.recent import RecentSeries
 from collector.signals.sample import PodSample, Sample
 from collector.state import normal_events
+from collector.state.events import ObservedEvent, merge_events
 from tests.support import cases
 from tests.support.objects import MI, Investigation, at, event, killed, pod, sample, seen
 
@@ -133,3 +134,24 @@ def test_replicas_share_their_parts_however_many_workloads_came_between(monkeypa
     assert [record.spec for record in inventory.pods.values()] == [
         PodRecord.of(seen(manifest).object, at(0)).spec for manifest in manifests
     ]
+
+
+@pytest.mark.parametrize("message", ["Pulled https://user:hunter2hunter2@registry.example/api", "long " * 1000])
+def test_a_routine_event_is_redacted_and_cut_when_it_is_taken(message):
+    related = {"kind": "Node", "name": "node-1"}
+    raw = event("Pulled", message, -5, first=-9, type="Normal", count=2, action="Pull", related=related)
+    (bundle,) = Investigation(raw, seen(pod(containerStatuses=killed()), 1)).current_bundles
+    assert bundle.evidence.events == [ObservedEvent.of(seen(raw).object, at(0), Redactor()).manifest()]
+    assert bundle.evidence.events[0]["message"] != message
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_an_event_that_is_listed_again_or_expires_keeps_its_first_sighting_and_takes_no_room_live(live):
+    buffer, redactor = normal_events.NormalEventBuffer(bounded=live), Redactor()
+    first, repeated = (seen(started("api", -10 + count, first=-10, count=count)).object for count in (1, 2))
+    arrivals = [(first, at(0)), (first, at(60)), (repeated, at(61)), (repeated, at(3600))]
+    for raw, when in arrivals:
+        assert buffer.put(raw, when, redactor)
+    taken = buffer.take("uid-api")
+    assert len(taken) == (2 if live else 4)
+    assert merge_events(taken) == merge_events(ObservedEvent.of(raw, when, redactor) for raw, when in arrivals)
