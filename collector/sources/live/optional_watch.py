@@ -12,6 +12,7 @@ from collector.kubeclient.api import ApiError, ApiServer, Unreachable
 from collector.kubeclient.discovery import discover
 from collector.kubeclient.streams import Stream
 from collector.observations import Cursor, Listed
+from collector.sources.live.coalescing import Coalescer
 from collector.sources.live.source import ObservationHandler
 from collector.sources.live.watch import Watcher
 from collector.sources.live.watch_progress import Timing
@@ -56,9 +57,10 @@ class OptionalWatcher:
         discovery: DiscoveryLoop,
         *,
         is_listed: bool = False,
+        coalescer: Coalescer | None = None,
     ) -> None:
         self._api, self._stream, self._handler, self._health, self._timing = api, stream, handler, health, timing
-        self._cursor, self._discovery, self._is_listed = cursor, discovery, is_listed
+        self._cursor, self._discovery, self._is_listed, self._coalescer = cursor, discovery, is_listed, coalescer
         self._is_not_served = self._is_forbidden = self._was_watched = False
         health.busy(stream.component, "listing")
 
@@ -92,9 +94,8 @@ class OptionalWatcher:
 
     async def _watch(self, resource: Resource) -> None:
         stream, health = replace(self._stream, resource=resource), _FirstListHealth(self._health)
-        watcher = Watcher(
-            self._api, stream, self._handler, health, self._cursor, self._timing, is_listed=self._is_listed
-        )
+        parts = self._api, stream, self._handler, health, self._cursor, self._timing
+        watcher = Watcher(*parts, is_listed=self._is_listed, coalescer=self._coalescer)
         self._is_not_served = self._is_forbidden = self._is_listed = False
         try:
             await race(watcher.run(), self._until_other_version(resource))

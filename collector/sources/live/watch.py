@@ -16,7 +16,7 @@ from collector.kubeclient.framing import LineSplitter
 from collector.kubeclient.listing import ListMeta, read_list
 from collector.kubeclient.streams import Stream
 from collector.observations import Change, Cursor, Gap, Listed
-from collector.sources.live import coalescing
+from collector.sources.live.coalescing import Coalescer
 from collector.sources.live.pod_history import PodHistory
 from collector.sources.live.recovery import Outage, Recovery
 from collector.sources.live.source import ObservationHandler
@@ -64,10 +64,11 @@ class Watcher:
         recovery: Recovery | None = None,
         *,
         is_listed: bool = False,
+        coalescer: Coalescer | None = None,
     ) -> None:
         """With `is_listed`, the handler has the objects at the cursor already."""
         self._api, self._stream, self._handler, self._health, self._timing = api, stream, handler, health, timing
-        self._component, self._recovery = stream.component, recovery
+        self._component, self._recovery, self._coalescer = stream.component, recovery, coalescer or Coalescer()
         is_pods = stream.resource is PODS
         self._progress = WatchProgress(cursor, timing, is_probed=stream.is_probed, is_pods=is_pods)
         if is_listed:
@@ -167,7 +168,7 @@ class Watcher:
             self._health.allowed(stream.description)
             caught_up = asyncio.get_running_loop().call_later(self._timing.catch_up, self._report_health)
             try:
-                async for chunk in coalescing.chunks(response):
+                async for chunk in self._coalescer.chunks(response, may_wait_long=stream.resource is PODS):
                     self._read_lines(splitter.feed(chunk))
                     if self._handler.is_full:
                         return
