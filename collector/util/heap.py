@@ -5,15 +5,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _GC_THRESHOLD = 20_000
+_M_ARENA_MAX = -8
+
+
+def release_unused() -> None:
+    """Call this from time to time, because full collections are so rare that dead cycles would wait for hours."""
+    gc.collect()
+    malloc_trim()
 
 
 def malloc_trim() -> None:
     """glibc keeps the holes between long-lived samples, so without this RSS would grow for hours."""
-    # Python may be built without ctypes, or linked statically, and only glibc has the function.
-    with suppress(ImportError, OSError, AttributeError):
-        import ctypes
+    _call_glibc("malloc_trim", 0)
 
-        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+
+def use_one_arena() -> None:
+    """Call this before any thread starts. With an arena for each thread, no thread could use another's free memory."""
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
 
 @contextmanager
@@ -25,3 +33,11 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def _call_glibc(function: str, *arguments: int) -> None:
+    # Python may be built without ctypes, or linked statically, and only glibc has these functions.
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        getattr(ctypes.CDLL(None), function)(*map(ctypes.c_long, arguments))
