@@ -7,6 +7,7 @@ later than the sheet's moment, a reader copies a collection before iterating, an
 from bisect import bisect_right, insort
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ from collector.util.value_history import Timestamped
 LATEST = datetime(2999, 1, 1, tzinfo=UTC)
 # The objects of an initial list arrive one after another, although all of them existed before the list.
 _LIST_DURATION = timedelta(seconds=5)
+_SECOND = timedelta(seconds=1)
 _MAX_CHANGE_TIMES = 50_000
 
 
@@ -187,7 +189,7 @@ class Inventory(InventoryData):
         del self._change_times[: max(0, bisect_right(self._change_times, before) - 1)]
 
     def _sibling(self, pod: PodRecord) -> PodRecord | None:
-        key = next(iter(self.of_controller[pod.controller_uid]), None) if pod.controller_uid else None
+        key = next(iter(self.of_controller[uid]), None) if (uid := pod.controller_uid) else None
         return self.pods[key] if key else None
 
     def _node_info(self, node: Node, snapshot: InventorySnapshot) -> NodeInfo:
@@ -269,8 +271,13 @@ def _is_routine(change: Change, pod: Pod, old: PodRecord) -> bool:
 
 def _existed_since(change: Change, timestamp: datetime | None) -> datetime:
     """An object may exist long before it is first seen. Its own timestamp is rounded down to whole seconds."""
-    created, earliest = to_utc(timestamp), change.at - _LIST_DURATION
-    return max(min(change.at, created + timedelta(seconds=1)), earliest) if created else earliest
+    created, earliest = to_utc(timestamp), _list_start(change.at)
+    return max(min(change.at, created + _SECOND), earliest) if created else earliest
+
+
+@lru_cache(maxsize=1)  # The pods of one list share the result.
+def _list_start(at: datetime) -> datetime:
+    return at - _LIST_DURATION
 
 
 def _without_volatile_fields(item: KubeObject) -> KubeObject:
