@@ -114,7 +114,7 @@ async def serving(folder: Path, nodes: int, history: Load) -> AsyncIterator[Serv
     )
     tls = _credentials(server.kubeconfig, f"https://127.0.0.1:{api.getsockname()[1]}")
     runner = web.AppRunner(
-        server.application(), access_log=None, keepalive_timeout=90, shutdown_timeout=0.1, handler_cancellation=True
+        server.application(), access_log=None, keepalive_timeout=90, shutdown_timeout=2, handler_cancellation=True
     )
     await runner.setup()
     changing = asyncio.create_task(server.keep_changing())
