@@ -83,7 +83,7 @@ class Standby:
             state.mark(clock.now())
             if time.monotonic() - cleaned > _CLEANUP_SECONDS:
                 state.forget(clock.now())
-                heap.malloc_trim()
+                heap.release_unused()
                 cleaned = time.monotonic()
 
     async def _follow_leader(self, state: StandbyState) -> None:

@@ -59,7 +59,7 @@ class FlushLoop:
                 measured = time.monotonic()
             if flushed - cleaned > _CLEANUP_INTERVAL and not self._health.problems:
                 self._pipeline.forget()
-                heap.malloc_trim()
+                heap.release_unused()
                 cleaned = flushed
             if flushed - sighted > _SIGHTING_INTERVAL and not self._health.problems:
                 self._pipeline.measurer.meter.sightings.note_running_pods()

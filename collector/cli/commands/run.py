@@ -55,6 +55,7 @@ def command(
     # The daemon keeps its connections to the kubelets open, and the usual soft limit is 1,024 open files.
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    heap.use_one_arena()
     gc.freeze()  # Collections skip the imported modules.
     with heap.rare_collections():
         asyncio.run(run())

@@ -39,6 +39,9 @@ class EventRouter:
         is_routine = bool(uid) and normal_events.is_routine(raw) and not cache.has_record(uid)
         if is_routine and not cache.normal_events.accepts(raw, at):
             return
+        if is_routine and (pod := cache.normal_events.put(raw, at, self.redactor)):
+            self.updates.pod_name_seen(f"{pod.namespace}/{pod.name}", uid)
+            return
         event = ObservedEvent.of(raw, at, self.redactor)
         about = event.subject
         if about.kind != "Pod":
@@ -53,7 +56,7 @@ class EventRouter:
         if about.kind != "Pod" and event.reason not in _CREATION_REASONS:
             return
         # A list repeats an hour of events. Reconciling all their records again would delay the cursors.
-        if not (cache.has_event(event) or (is_routine and cache.normal_events.put(event))):
+        if not cache.has_event(event):
             update = FailureRecord.of_event(event)
             if detectors.is_failure_event(event):
                 cache.open(update.key, update.about)

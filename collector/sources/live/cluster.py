@@ -15,6 +15,7 @@ from collector.kubeclient.preflight import forbidden_requests, try_stream
 from collector.kubeclient.streams import Stream, streams_for
 from collector.observations import Cursor, Observation
 from collector.sources.live import logs, sampler
+from collector.sources.live.coalescing import Coalescer
 from collector.sources.live.handover import Handover
 from collector.sources.live.optional_watch import DiscoveryLoop, OptionalWatcher
 from collector.sources.live.own_namespaces import own_namespaces
@@ -65,7 +66,7 @@ class LiveCluster:
             for source in self._sources:
                 source.on_watch(change)
         fan_out, streams, timing = _FanOut(handler, self._sources), streams_for(self.access.namespaces), Timing()
-        discovery = DiscoveryLoop(self._api, [stream.resource for stream in streams], timing)
+        discovery, coalescer = DiscoveryLoop(self._api, [stream.resource for stream in streams], timing), Coalescer()
         # Recovered changes bypass the sources, which would fetch logs and samples for pods that are gone.
         recovery = Recovery(self._api, handler, self.access.config.recovery, len(set(self.access.namespaces)) or 1)
         try:
@@ -77,13 +78,14 @@ class LiveCluster:
                 for stream in streams:
                     parts = self._api, stream, fan_out, health, resumed.get(stream.name), timing
                     is_listed = stream.name in warm.cursors
+                    watcher: Watcher | OptionalWatcher
                     if stream.resource.optional:
-                        tasks.create_task(OptionalWatcher(*parts, discovery, is_listed=is_listed).run())
+                        watcher = OptionalWatcher(*parts, discovery, is_listed=is_listed, coalescer=coalescer)
                     else:
                         is_recovered = stream.resource is PODS and self.access.config.recovery.max_lists
-                        tasks.create_task(
-                            Watcher(*parts, recovery if is_recovered else None, is_listed=is_listed).run()
-                        )
+                        own_recovery = recovery if is_recovered else None
+                        watcher = Watcher(*parts, own_recovery, is_listed=is_listed, coalescer=coalescer)
+                    tasks.create_task(watcher.run())
         finally:
             self._sources = []
             if cursors is None:

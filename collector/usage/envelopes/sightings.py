@@ -168,9 +168,12 @@ class Sightings:
 
 def _running_since(pod: Pod) -> int:
     """Zero unless all of the pod's main containers run."""
-    running = [status.state.running for status in pod.status.container_statuses]
-    started = latest(state.started_at for state in running if state) if all(running) else None
-    return int(started.timestamp()) if started else 0
+    starts = []
+    for status in pod.status.container_statuses:
+        if status.state.running is None:
+            return 0
+        starts.append(status.state.running.started_at)
+    return int(started.timestamp()) if (started := latest(starts)) else 0
 
 
 def _failures_in(pod: Pod, record: PodRecord) -> Iterator[tuple[str, datetime, bool]]:
