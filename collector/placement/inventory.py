@@ -7,6 +7,7 @@ later than the sheet's moment, a reader copies a collection before iterating, an
 from bisect import bisect_right, insort
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ from collector.util.value_history import Timestamped
 LATEST = datetime(2999, 1, 1, tzinfo=UTC)
 # The objects of an initial list arrive one after another, although all of them existed before the list.
 _LIST_DURATION = timedelta(seconds=5)
+_SECOND = timedelta(seconds=1)
 _MAX_CHANGE_TIMES = 50_000
 
 
@@ -64,6 +66,9 @@ class Inventory(InventoryData):
 
     def add_pod(self, pod: Pod, change: Change) -> tuple[PodRecord | None, PodRecord, datetime | None]:
         """Returns the old record, the new record, and the time from which scheduling is affected, if it is."""
+        if (old := self.pods.get(pod.metadata.uid)) and _is_routine(change, pod, old):
+            new = self.pods[old.uid] = replace(old, at=change.at, version=pod.metadata.version)
+            return old, new, None
         record = PodRecord.of(pod, change.at, deleted=change.deleted, dumped=change.dumped)
         if record.node and change.type == "ADDED":
             record.counted_from = _existed_since(change, record.bound_at)
@@ -184,7 +189,7 @@ class Inventory(InventoryData):
         del self._change_times[: max(0, bisect_right(self._change_times, before) - 1)]
 
     def _sibling(self, pod: PodRecord) -> PodRecord | None:
-        key = next(iter(self.of_controller[pod.controller_uid]), None) if pod.controller_uid else None
+        key = next(iter(self.of_controller[uid]), None) if (uid := pod.controller_uid) else None
         return self.pods[key] if key else None
 
     def _node_info(self, node: Node, snapshot: InventorySnapshot) -> NodeInfo:
@@ -213,7 +218,7 @@ class Inventory(InventoryData):
         self.of_controller.add(pod.controller_uid, key)
         groups = self.by_labels.setdefault(pod.namespace, {})
         members = groups.get(id(pod.labels)) or groups.setdefault(id(pod.labels), LabelGroupMembers(pod.labels, at))
-        members.keys.add(key)
+        members.keys[key] = None
         members.has_anti_affinity = members.has_anti_affinity or bool(pod.spec.anti_affinity)
         members.changed_at, members.cached = max(at, members.changed_at), None
         if pod.nominated:
@@ -230,7 +235,7 @@ class Inventory(InventoryData):
             self.nominated.discard(key)
         if not (replacement and replacement.labels is pod.labels):
             members = groups[id(pod.labels)]
-            members.keys.discard(key)
+            members.keys.pop(key, None)
             members.cached = None
             if not members.keys:
                 del groups[id(pod.labels)]
@@ -257,10 +262,22 @@ class _DescribedNodeInfo(NodeInfo):
         return _DescribedNodeInfo(self, pods, self._unlisted)
 
 
+def _is_routine(change: Change, pod: Pod, old: PodRecord) -> bool:
+    """Whether the update of a ready pod has no news. Checking takes much less time than building a new record."""
+    has_claims = pod.spec.resource_claims or pod.status.extended_resource_claim_status
+    is_newer = change.type == "MODIFIED" and change.at > old.at and not (change.dumped or old.dumped)
+    return is_newer and not has_claims and old.is_still_ready_in(pod)
+
+
 def _existed_since(change: Change, timestamp: datetime | None) -> datetime:
     """An object may exist long before it is first seen. Its own timestamp is rounded down to whole seconds."""
-    created, earliest = to_utc(timestamp), change.at - _LIST_DURATION
-    return max(min(change.at, created + timedelta(seconds=1)), earliest) if created else earliest
+    created, earliest = to_utc(timestamp), _list_start(change.at)
+    return max(min(change.at, created + _SECOND), earliest) if created else earliest
+
+
+@lru_cache(maxsize=1)  # The pods of one list share the result.
+def _list_start(at: datetime) -> datetime:
+    return at - _LIST_DURATION
 
 
 def _without_volatile_fields(item: KubeObject) -> KubeObject:
