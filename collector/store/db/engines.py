@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from collector.store.db import postgresql_url
+from collector.store.db import postgresql_url, sqlite_driver
 from collector.store.db.errors import StoreError
 from collector.store.db.postgresql_connect import connect
 from collector.store.db.postgresql_url import NOT_A_URL, PostgresqlUrl
@@ -48,7 +48,8 @@ def parse_location(location: str) -> Path | PostgresqlUrl:
 
 def sqlite_engine(path: Path, *, exclusive: bool = False) -> AsyncEngine:
     """An `exclusive` connection needs no `-shm` file, and allows no second connection."""
-    engine = create_async_engine(URL.create("sqlite+aiosqlite", database=str(path)), hide_parameters=True)
+    url = URL.create("sqlite+aiosqlite", database=str(path))
+    engine = create_async_engine(url, connect_args={"async_creator_fn": sqlite_driver.connect}, hide_parameters=True)
     if exclusive:
         event.listen(engine.sync_engine, "connect", _lock_sqlite)
     event.listen(engine.sync_engine, "connect", _stop_cancelled_queries)
