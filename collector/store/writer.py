@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Protocol
 
 from msgspec.structs import replace
-from sqlalchemy import Table, select
+from sqlalchemy import Select, Table, bindparam, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.incidents.evidence.record import FailureRecord
@@ -19,7 +19,7 @@ from collector.store.batch import Batch, Checkpoint, Revision
 from collector.store.db import tables
 from collector.store.db.database import Database, Row, upsert
 from collector.store.db.packing import pack, unpack
-from collector.store.db.search import Condition, Search
+from collector.store.db.search import Search
 from collector.store.incidents.coverage import expired_until, read_cursors, read_gaps
 from collector.store.incidents.documents import DocumentBatch, load
 from collector.store.incidents.indexing import IndexEntry, index_incidents, lock_for_writing
@@ -27,12 +27,15 @@ from collector.store.incidents.rows import incident_row, label_rows
 from collector.store.retention.pins import Pins
 from collector.store.retention.policy import MIN_RETENTION
 from collector.store.usage import capacity, envelopes, gpu_spans, versions
+from collector.store.usage.large_records import LargeRecords
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.recall import KilledPod
 from collector.usage.envelopes.record import WorkloadKey
 
 _records = tables.records.c
 _NAMES_PER_QUERY = 1000
+_RECORDS = select(_records.dossier).where(_records.cluster == bindparam("cluster"))
+_RECORDS_BY_KEY = _RECORDS.where(_records.key.in_(bindparam("keys", expanding=True)))
 
 
 class CommitHook(Protocol):
@@ -46,6 +49,7 @@ class CommitHook(Protocol):
 class Writer:
     def __init__(self, database: Database, hook: CommitHook | None = None) -> None:
         self._database, self._hook = database, hook
+        self._large_records = LargeRecords()
 
     async def commit(self, batch: Batch) -> None:
         """Stores the revisions, their evidence and the cursors in one transaction."""
@@ -59,13 +63,13 @@ class Writer:
             expired = set() if batch.known_until else await _expired_ids(connection, batch)
             documents.drop_bundles(expired)
             changed = await index_incidents(connection, [entry for entry in entries if entry.row["id"] not in expired])
-            if batch.outcomes and not changed:
+            if not changed and (batch.outcomes or batch.measured.usage or batch.measured.sightings):
                 await lock_for_writing(connection)
             await documents.write(connection)
             if self._hook:
                 revisions = [_revision(changed[bundle.id], bundle) for bundle in bundles if bundle.id in changed]
                 await self._hook.record(connection, revisions)
-            await envelopes.add_usage(connection, cluster, batch.measured.usage)
+            await envelopes.add_usage(connection, cluster, batch.measured.usage, self._large_records)
             await versions.add_sightings(connection, cluster, batch.measured.sightings)
             await capacity.write_starts(connection, cluster, batch.measured.starts)
             await capacity.write_gpu_levels(connection, cluster, batch.measured.gpus)
@@ -98,7 +102,7 @@ class Writer:
         return imported
 
     async def records(self, cluster: str, keys: list[str]) -> list[FailureRecord]:
-        return await self._load_records(cluster, _records.key.in_(map(storable, keys)))
+        return await self._load_records(_RECORDS_BY_KEY, cluster=cluster, keys=list(map(storable, keys)))
 
     async def envelopes(self, cluster: str, keys: Collection[WorkloadKey]) -> list[Envelope]:
         async with self._database.transaction() as connection:
@@ -116,7 +120,8 @@ class Writer:
                 rows = await connection.scalars(select(columns.headline).where(columns.cluster == cluster, named))
                 refs = filter(None, (unpack(row, Incident).pod for row in rows))
                 uids.update(ref.uid for ref in refs if ref.uid and (ref.namespace, ref.name) in pods)
-        records = await self._load_records(cluster, _records.as_of.is_(None) | _records.key.contains("/"))
+        query = _RECORDS.where(_records.as_of.is_(None) | _records.key.contains("/"))
+        records = await self._load_records(query, cluster=cluster)
         keys = sorted(uids - {record.key for record in records})
         for start in range(0, len(keys), _NAMES_PER_QUERY):
             records += await self.records(cluster, keys[start : start + _NAMES_PER_QUERY])
@@ -134,17 +139,17 @@ class Writer:
         return (unpack(data, Sample) for data in packed)
 
     async def checkpoint(self, cluster: str, *, since: datetime, samples_since: datetime | None = None) -> Checkpoint:
+        recent = _RECORDS.where(_records.as_of.is_(None) | (_records.as_of >= since))
         return Checkpoint(
             cursors=await self.cursors(cluster),
-            records=await self._load_records(cluster, _records.as_of.is_(None) | (_records.as_of >= since)),
+            records=await self._load_records(recent, cluster=cluster),
             gaps=await read_gaps(Search(self._database, EVERYTHING, Filter(since=since, clusters=(cluster,)))),
             samples=await self.samples(cluster, since=samples_since or since),
         )
 
-    async def _load_records(self, cluster: str, condition: Condition) -> list[FailureRecord]:
-        query = select(_records.dossier).where(_records.cluster == cluster, condition)
+    async def _load_records(self, query: Select[bytes], **parameters: object) -> list[FailureRecord]:
         async with self._database.transaction() as connection:
-            return await load(connection, await connection.scalars(query), FailureRecord)
+            return await load(connection, await connection.scalars(query, parameters), FailureRecord)
 
 
 async def _expired_ids(connection: AsyncConnection, batch: Batch) -> set[str]:

@@ -22,11 +22,13 @@ _SHARED_LISTS = (
     ("eviction", "ranking"),
     ("censuses", "*", "residents"),
 )
+_LIST_STARTS = [f'"{path[-1]}":['.encode() for path in _SHARED_LISTS]
 _ROWS_PER_PART = 16
+_LEVEL, _ZLIB_HEADER = 3, b"\x78\x5e"
 
 
 def pack(value: object) -> bytes:
-    return zlib.compress(msgspec.json.encode(value), 3)
+    return _compress(msgspec.json.encode(value))
 
 
 def unpack(data: bytes, kind: type[T]) -> T:
@@ -35,6 +37,9 @@ def unpack(data: bytes, kind: type[T]) -> T:
 
 def pack_with_parts(value: object) -> tuple[bytes, dict[str, bytes]]:
     """Returns the packed document, and the JSON of its parts by digest."""
+    content = msgspec.json.encode(value)
+    if not any(start in content for start in _LIST_STARTS):
+        return _compress(content), {}
     document, parts = msgspec.to_builtins(value), dict[str, bytes]()
     for parent, key in _shared_lists(document):
         if len(parent[key]) > 2 * _ROWS_PER_PART:
@@ -43,6 +48,19 @@ def pack_with_parts(value: object) -> tuple[bytes, dict[str, bytes]]:
             parts.update(zip(digests, contents, strict=True))
             parent[key] = {"parts": digests}
     return pack(document), parts
+
+
+def compress_pieces(content: bytes, separator: bytes, known: Mapping[bytes, bytes]) -> tuple[bytes, dict[bytes, bytes]]:
+    """Returns what `unpack` reads, and its compressed pieces. Pass those as `known` for the document's next version."""
+    compressor = zlib.compressobj(_LEVEL, wbits=-zlib.MAX_WBITS)
+    *earlier, last = content.split(separator)
+    # After a full flush the compressor refers to no earlier text, so pieces can be joined in any order.
+    pieces = {
+        piece: known.get(piece) or compressor.compress(piece + separator) + compressor.flush(zlib.Z_FULL_FLUSH)
+        for piece in earlier
+    }
+    end = compressor.compress(last) + compressor.flush() + zlib.adler32(content).to_bytes(4)
+    return b"".join((_ZLIB_HEADER, *map(pieces.__getitem__, earlier), end)), pieces
 
 
 class PackedDocument:
@@ -63,6 +81,13 @@ class PackedDocument:
         for parent, key in self._references:
             parent[key] = [row for digest in parent[key]["parts"] for row in parts[digest]]
         return msgspec.json.decode(msgspec.json.encode(self._document) if self._references else self._json, type=kind)
+
+
+def _compress(content: bytes) -> bytes:
+    """Setting up zlib's default tables takes longer than compressing a small document, so they fit the content."""
+    window_bits = min(max(len(content).bit_length(), 10), zlib.MAX_WBITS)
+    compressor = zlib.compressobj(_LEVEL, wbits=window_bits, memLevel=window_bits - 8)
+    return compressor.compress(content) + compressor.flush()
 
 
 def _shared_lists(document: Any) -> Iterator[tuple[dict[str, Any], str]]:

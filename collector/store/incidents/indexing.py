@@ -12,6 +12,10 @@ from collector.store.incidents import tallies
 
 # How many changes a client of the stream may fall behind.
 FEED_LENGTH = 100_000
+_LOCK = tables.feed.update().values(head=tables.feed.c.head).returning(tables.feed.c.head)
+_INCIDENTS_BY_ID = select(tables.incidents).where(tables.incidents.c.id.in_(bindparam("ids", expanding=True)))
+_ADD_CHANGE, _SET_HEAD = tables.changes.insert(), tables.feed.update()
+_TRIM_FEED = tables.changes.delete().where(tables.changes.c.number <= bindparam("last"))
 _TALLY_KEY = tables.tallies.primary_key.columns.keys()
 _DELETE_EMPTY_TALLY = tables.tallies.delete().where(
     tables.tallies.c["count"] == 0, *(tables.tallies.c[name] == bindparam(f"own_{name}") for name in _TALLY_KEY)
@@ -31,8 +35,7 @@ async def lock_for_writing(connection: AsyncConnection) -> int:
     A sequence would not number the changes in commit order, so a client of the stream would miss some.
     The lock also keeps the tallies exact.
     """
-    counter = tables.feed.c.head
-    return await connection.scalar(tables.feed.update().values(head=counter).returning(counter)) or 0
+    return await connection.scalar(_LOCK) or 0
 
 
 async def index_incidents(connection: AsyncConnection, entries: Sequence[IndexEntry]) -> dict[str, Row | None]:
@@ -40,8 +43,8 @@ async def index_incidents(connection: AsyncConnection, entries: Sequence[IndexEn
     if not entries:
         return {}
     head = await lock_for_writing(connection)
-    query = select(tables.incidents).where(tables.incidents.c.id.in_(entry.row["id"] for entry in entries))
-    before = {row["id"]: dict(row) for row in (await connection.execute(query)).mappings()}
+    stored = await connection.execute(_INCIDENTS_BY_ID, {"ids": [entry.row["id"] for entry in entries]})
+    before = {row["id"]: dict(row) for row in stored.mappings()}
     after: dict[str, Row] = {}
     for entry in entries:
         if _is_change(entry, after.get(entry.row["id"]) or before.get(entry.row["id"])):
@@ -53,10 +56,11 @@ async def index_incidents(connection: AsyncConnection, entries: Sequence[IndexEn
     await upsert(connection, tables.incidents, list(after.values()))
     await _update_tallies(connection, tallies.deltas((before[key] for key in after if key in before), after.values()))
     changes = [{**row, "number": number} for number, row in enumerate(after.values(), head + 1)]
-    await connection.execute(tables.changes.insert(), changes)
+    await connection.execute(_ADD_CHANGE, changes)
     head = changes[-1]["number"]
-    await connection.execute(tables.feed.update().values(head=head))
-    await connection.execute(tables.changes.delete().where(tables.changes.c.number <= head - FEED_LENGTH))
+    await connection.execute(_SET_HEAD, {"head": head})
+    if head > FEED_LENGTH:
+        await connection.execute(_TRIM_FEED, {"last": head - FEED_LENGTH})
     return {key: before.get(key) for key in after}
 
 

@@ -14,6 +14,8 @@ from collector.store.db.database import chunked
 # A document's name is a prefix and the document's key.
 INCIDENT, SHEET, PART = "incident/", "sheet/", "part/"
 _uses = tables.uses.c
+_USES_OF = select(tables.uses).where(_uses.holder.in_(bindparam("holders", expanding=True)))
+_ADD_USE = tables.uses.insert()
 _DELETE_USE = tables.uses.delete().where(_uses.holder == bindparam("of"), _uses.target == bindparam("to"))
 
 
@@ -37,12 +39,12 @@ async def replace(connection: AsyncConnection, targets: Mapping[str, Set[str]]) 
     """Sets what each document uses, and deletes unused sheets and parts. Returns the names that lost a user."""
     stored = defaultdict[str, set[str]](set)
     for holders in chunked(sorted(targets)):
-        for holder, target in await connection.execute(select(tables.uses).where(_uses.holder.in_(holders))):
+        for holder, target in await connection.execute(_USES_OF, {"holders": holders}):
             stored[holder].add(target)
     added = [{"holder": name, "target": target} for name, used in targets.items() for target in used - stored[name]]
     removed = [{"of": name, "to": target} for name, used in targets.items() for target in stored[name] - used]
     if added:
-        await connection.execute(tables.uses.insert(), added)
+        await connection.execute(_ADD_USE, added)
     if not removed:
         return set()
     await connection.execute(_DELETE_USE, removed)
