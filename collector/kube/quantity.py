@@ -31,6 +31,7 @@ def parse(quantity: Quantity) -> Fraction | None:
     return None if scale is None else Fraction(number) * scale
 
 
+@lru_cache(maxsize=4096)
 def to_int(quantity: Quantity | None) -> int | None:
     """Bytes or a count, rounded up as the scheduler does."""
     value = None if quantity is None else parse(quantity)

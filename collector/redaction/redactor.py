@@ -19,6 +19,8 @@ MASK = "[REDACTED]"
 MAX_TEXT = 32_768
 # Masking a quoted part can expose the rest of a secret, as in password="a"b, so the patterns run again.
 _MAX_PASSES = 8
+_MAX_VIEWS = 256
+_SEQUENCES = (list, tuple)
 
 _HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "connection", "content-type", "host", "user-agent"})
 # An annotation that holds a copy of the manifest holds its environment values too.
@@ -39,6 +41,7 @@ class Redactor:
         self._custom_patterns = tuple(map(re.compile, patterns))
         self._cached_mask = lru_cache(maxsize=4096)(self._mask)
         self._scanner = Scanner(rules)
+        self._views: dict[tuple[type, bytes], Any] = {}
 
     @cached_property
     def for_sentences(self) -> "Redactor":
@@ -58,23 +61,44 @@ class Redactor:
 
     def manifest(self, value: Any) -> Any:
         """Copies any Kubernetes object without its secrets."""
+        if isinstance(value, dict):
+            return self._object(value)
         if isinstance(value, str):
             return value if TIME.fullmatch(value) else self.text(value)
-        if isinstance(value, list | tuple):
+        if isinstance(value, _SEQUENCES):
             return [self.manifest(item) for item in value]
-        if isinstance(value, dict):
-            return {key: self._field(key, item) for key, item in value.items() if key not in _DROPPED}
         # A JSON parser with 64-bit integers cannot read a wider integer.
         return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
 
     def view(self, view: T) -> T:
         return msgspec.convert(self.manifest(msgspec.to_builtins(view)), type(view))
 
+    def shared_view(self, view: T) -> T:
+        """As `view`, for a part that replicas have in common. They share the result, so do not change it."""
+        key = type(view), msgspec.msgpack.encode(view)
+        if key not in self._views:
+            if len(self._views) >= _MAX_VIEWS:
+                self._views.clear()
+            self._views[key] = self.view(view)
+        shared: T = self._views[key]
+        return shared
+
+    def _object(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A pod has hundreds of fields, so the common kinds of field cost no further call."""
+        copy: dict[str, Any] = {}
+        for key, value in fields.items():
+            if key in _DROPPED:
+                continue
+            if not isinstance(value, str):
+                is_plain = value is None or isinstance(value, bool)
+                copy[key] = value if is_plain else self._field(key, value)
+            elif key == "image":
+                copy[key] = self.for_sentences.text(value)
+            else:
+                copy[key] = value if key in _IDENTIFIERS or TIME.fullmatch(value) else self.text(value)
+        return copy
+
     def _field(self, key: str, value: Any) -> Any:
-        if isinstance(value, str):
-            if key == "image":
-                return self.for_sentences.text(value)
-            return value if key in _IDENTIFIERS or TIME.fullmatch(value) else self.text(value)
         match key, value:
             case "env", list():
                 return [self.manifest(_without_value(variable)) for variable in value]
@@ -86,8 +110,8 @@ class Redactor:
                 return {name: self._setting(name, item) for name, item in value.items() if name not in _DROPPED}
             case "labels", dict():
                 return {name: self.manifest(item) for name, item in value.items()}
-            case _, dict() if key in _IDENTIFIERS and key != "status":
-                return value
+            case _, dict():
+                return value if key in _IDENTIFIERS and key != "status" else self._object(value)
         return self.manifest(value)
 
     def _header(self, header: Any) -> Any:
