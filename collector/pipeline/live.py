@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from collector.observations import Gap, Tick
-from collector.pipeline.pipeline import Pipeline
+from collector.pipeline.pipeline import RECORDS_PER_BATCH, Pipeline
 from collector.state.losses import USAGE
 from collector.util import clock, heap
 from collector.util.health import Health
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 COMPONENT = "investigator"
 # Evidence that arrives together is reconciled together, and stored in one transaction.
 _FLUSH_INTERVAL = 0.1
+# With this many records queued, a flush waits longer for a full batch, because much of a commit's cost is fixed.
+_FLOOD, _FLOOD_INTERVAL = 10, 0.3
 # The first failure after a quiet period waits only this long, since its alert waits too.
 _FIRST_FLUSH_DELAY = 0.01
 # After a crash the watches replay this much. A healthy cluster causes no other write.
@@ -47,9 +49,7 @@ class FlushLoop:
         flushed = measured = cleaned = sighted = time.monotonic()
         while not self._finishing:
             await self._wait_for_work(flushed)
-            if time.monotonic() - flushed >= (
-                _FLUSH_INTERVAL if self._pipeline.investigator.backlog else _CURSOR_INTERVAL
-            ):
+            if time.monotonic() - flushed >= self._interval():
                 flushed = time.monotonic()
                 await self._flush()
             # Usage is stored when no failure is queued, or after a longer wait if failures never stop.
@@ -91,7 +91,13 @@ class FlushLoop:
                 async with asyncio.timeout(flushed + _CURSOR_INTERVAL - time.monotonic()):
                     await pipeline.has_work.wait()
         is_batching = pipeline.investigator.backlog and not pipeline.is_behind_with_usage
-        await asyncio.sleep(max(_FIRST_FLUSH_DELAY, flushed + _FLUSH_INTERVAL - time.monotonic() if is_batching else 0))
+        until_due = flushed + self._interval() - time.monotonic() if is_batching else 0
+        await asyncio.sleep(max(_FIRST_FLUSH_DELAY, until_due))
+
+    def _interval(self) -> float:
+        if not (backlog := self._pipeline.investigator.backlog):
+            return _CURSOR_INTERVAL
+        return _FLOOD_INTERVAL if _FLOOD <= backlog < RECORDS_PER_BATCH else _FLUSH_INTERVAL
 
     async def _wait_for_first_lists(self) -> None:
         for _ in range(int(_FIRST_LISTS_TIMEOUT / _FLUSH_INTERVAL)):
@@ -105,7 +111,7 @@ class FlushLoop:
             self._pipeline.observe(Tick(clock.now()))
         alarm = asyncio.get_running_loop().call_later(_BEHIND_SECONDS, self._health.failing, _STORING, _BEHIND)
         try:
-            await self._pipeline.flush()
+            await self._pipeline.flush(unload=True)
         finally:
             alarm.cancel()
         self._health.healthy(_STORING)

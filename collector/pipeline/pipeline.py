@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _WORKLOADS_PER_BATCH, _CONTROLLERS_PER_BATCH = 25, 100
 # Reconciling and encoding this many takes some tens of milliseconds, during which no watch is read.
-_RECORDS_PER_BATCH = 25
+RECORDS_PER_BATCH = 50
 # No watch waits for an import. Its batches grow with its size, because each batch rewrites its workloads' envelopes.
 _BATCHES_PER_IMPORT, _MAX_RECORDS_PER_IMPORT_BATCH = 50, 250
 # With more queued records than this the watches stop, and later resume from their cursors.
@@ -169,10 +169,13 @@ class Pipeline:
         """Readings are cheaper to store in large batches, but a full buffer drops them."""
         return self.measurer.meter.buffer.size > MAX_BUFFERED / 2
 
-    async def flush(self, *, known_until: datetime | None = None) -> None:
-        """Stores everything that was observed before the call. The cursors go into the last transaction."""
+    async def flush(self, *, known_until: datetime | None = None, unload: bool = False) -> None:
+        """Stores everything that was observed before the call. The cursors go into the last transaction.
+
+        With `unload`, quiet records leave memory. The store must be one that gives records back.
+        """
         cursors, self._cursors, self._gone_unflushed = self._cursors, {}, 0
-        size = _RECORDS_PER_BATCH
+        size = RECORDS_PER_BATCH
         if known_until:
             size = min(max(size, self.investigator.backlog // _BATCHES_PER_IMPORT), _MAX_RECORDS_PER_IMPORT_BATCH)
         # A flush of cursors alone is not worth a trace.
@@ -194,6 +197,8 @@ class Pipeline:
                 self._uncommitted = [outcome.record.key for outcome in outcomes]
                 await self._commit(batch)
                 self._uncommitted = []
+                if unload and (result.outcomes or work.is_last):
+                    await self._unload_quiet()
                 for job in result.jobs:
                     with suppress(Exception):  # The next batch does the job again, and reports the error.
                         await asyncio.to_thread(job)
@@ -217,6 +222,11 @@ class Pipeline:
         self.investigator.forget()
         self.measurer.forget()
         self.samples.keep_nodes(self._state.nodes)
+
+    async def _unload_quiet(self) -> None:
+        with self.investigator.unloading_quiet() as unstored:
+            if unstored:
+                await self._commit(Batch(self._cluster, unstored))
 
     async def _load(self, missing: Missing) -> Stored:
         records = await self._store.records(self._cluster, missing.records) if missing.records else []

@@ -38,6 +38,7 @@ async def live(observations):
     [
         (from_files, crowds.evicted_dump),
         (live, crowds.eviction_loop),
+        (from_files, crowds.pending_replicas),
         (from_files, crowds.drained_replicas),
         (from_files, partial(crowds.drained_replicas, kind="StatefulSet")),
         (from_files, partial(crowds.drained_replicas, kind="DaemonSet")),

@@ -5,7 +5,21 @@ import json
 from itertools import groupby
 
 from collector.observations import Cursor, Sampled, Tick
-from tests.support.objects import MI, at, condition, deleting, event, killed, node, pending, pod, seen, stamp, summary
+from tests.support.objects import (
+    MI,
+    at,
+    condition,
+    deleting,
+    event,
+    killed,
+    node,
+    node_event,
+    pending,
+    pod,
+    seen,
+    stamp,
+    summary,
+)
 
 WATCHING = {name: Cursor("1", at(0), at(-100)) for name in ("pods", "events")}
 LOW_ON_MEMORY = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 90Mi. "
@@ -42,10 +56,25 @@ def eviction_loop(count, *, sampled=False, per_second=5):
         for name in names:
             yield seen(pod(name, created=second, metadata=owned_by()), second, "ADDED")
         if sampled and second % 10 == 0:
-            yield _sample(second, names)
+            yield sample(second, names)
         for name in names:
             yield seen(event("Evicted", LOW_ON_MEMORY, second + 1, name=name), second + 1)
             yield seen(evicted_pod(name, second, second + 2), second + 1)
+
+
+def eviction_loop_with_node_news(count, *, per_second=5):
+    """Every ten seconds, the node's event repeats and a label of the node changes."""
+    for now, together in groupby(eviction_loop(count, per_second=per_second), lambda observation: observation.at):
+        if (second := int((now - at(0)).total_seconds())) % 10 == 0:
+            yield from node_news(second)
+        yield from together
+
+
+def node_news(second):
+    host = node(condition("MemoryPressure", "True", -5))
+    host["metadata"]["labels"] = {"changed": str(second)}
+    repeat = node_event("EvictionThresholdMet", "Attempting to reclaim memory", second, first=0, count=second + 1)
+    return seen(host, second), seen(repeat, second)
 
 
 def drained_replicas(count, kind="ReplicaSet"):
@@ -86,22 +115,22 @@ def killed_namespaces(count):
         yield seen(pod(name_of(number), metadata=owner, containerStatuses=killed(second)), second + 1)
 
 
-async def feed(pipeline, observations):
+async def feed(pipeline, observations, *, unload=False):
     """As the daemon does: flushes after each second of the cluster's time, and frees memory once a minute."""
     cleaned_at = None
     for now, together in groupby(observations, lambda observation: observation.at):
         for observation in (*together, Tick(now)):
             pipeline.observe(observation)
-        await pipeline.flush()
+        await pipeline.flush(unload=unload)
         if cleaned_at is None or (now - cleaned_at).total_seconds() >= 60:
             await pipeline.store_usage()
             pipeline.forget()
             cleaned_at = now
     while pipeline.investigator.backlog:
-        await pipeline.flush()
+        await pipeline.flush(unload=unload)
 
 
-def _sample(second, names):
+def sample(second, names):
     memory = {"time": stamp(second), "workingSetBytes": 150 * MI}
     pods = [{"podRef": {"namespace": "shop", "name": name, "uid": f"uid-{name}"}, "memory": memory} for name in names]
     reply = summary(second, available=90 * MI) | {"pods": pods}

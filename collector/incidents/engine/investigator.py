@@ -10,6 +10,7 @@ A burst of observations about one pod therefore costs one reconcile.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -122,7 +123,12 @@ class Investigator:
             yield from (WorkBatch(keys, _Stage.INDEX) for keys in _chunks(due, limit))
         # Sheets of a large cluster are slow, so pending pods go last.
         ordered = sorted(selected, key=lambda key: (key in waiting, bool(entries[key].record.published)))
-        *earlier, last = _chunks(ordered, limit) or [[]]
+        chunks = _chunks(ordered, limit)
+        first = sum(key not in waiting and not entries[key].record.published for key in ordered)
+        if len(ordered) - first >= limit // 2 > 0:
+            # New failures do not wait for many revisions, and revisions keep the next failure waiting less long.
+            chunks = _chunks(ordered[:first], limit) + _chunks(ordered[first:], limit // 2)
+        *earlier, last = chunks or [[]]
         for keys in earlier:
             yield from self._build(keys)
             # A failure that arrives during a long pass does not wait for the end of the pass.
@@ -137,13 +143,13 @@ class Investigator:
         pending = [record.pod for record in unasked if record.pod and record.key in self._disruptions.waiting]
         built = entries if batch.stage is _Stage.BUILD else ()
         killed = [entry.record.pod for entry in built if entry.record.pod and entry.ask_for_usage()]
-        return Missing([key for key in batch.keys if key in self._cache.unloaded], pending, killed)
+        return Missing([entry.key for entry in entries if not entry.is_loaded], pending, killed)
 
     def reconcile(self, batch: WorkBatch, stored: Stored) -> Result:
         result = Result()
         for key in batch.keys:
             entry = self._cache.entries[key]
-            if key in self._cache.unloaded:
+            if not entry.is_loaded:
                 # A KeyError here is right: going on without the stored record would overwrite its evidence.
                 self._load(key, stored.records[key])
             if key in stored.requests:
@@ -164,19 +170,31 @@ class Investigator:
                 result.errors[key] = error
         return result
 
+    @contextmanager
+    def unloading_quiet(self) -> Iterator[list[Outcome]]:
+        """Call when all outcomes are stored. Store what it yields, and the quiet records leave memory."""
+        quiet = self._cache.take_quiet(self.state.now, self._queue.queued) if self.state.now else []
+        yield [Outcome(entry.record, [], entry.unfinished, {}) for entry in quiet if not entry.is_stored]
+        for entry in quiet:
+            if not self.is_queued(entry.key):
+                entry.unload()
+
     def forget(self) -> None:
         """Bounds memory in a long run. Call it between passes, while the watches are current."""
         if (now := self.state.now) is None:
             return
         horizon = now - LINGER
         for key, entry in list(self._cache.entries.items()):
-            if key in self._queue.queued or entry.reconciled_at is None or entry.reconciled_at >= horizon:
+            if key in self._queue or entry.reconciled_at is None or entry.reconciled_at >= horizon:
                 continue
-            if not entry.unfinished:
-                del self._cache.entries[key]
+            if not entry.unfinished and entry.has_skipped_node_news and not entry.has_caught_up:
+                entry.has_caught_up = True
+                self._queue.add_background([key])
+            elif not entry.unfinished:
+                self._cache.remove(key)
                 self._queue.subscribe(key, set())
                 self._disruptions.remove(key)
-            elif entry.record.about.kind == "Pod" and key not in self.state.pods and not entry.record.gone_at:
+            elif key not in self.state.pods and not entry.gone_at and entry.record.about.kind == "Pod":
                 entry.record.missing_since = now
                 self._queue.add([key])
         self._forget_state(now, horizon)
@@ -200,9 +218,9 @@ class Investigator:
         yield WorkBatch(keys, _Stage.BUILD, is_last)
 
     def _load(self, key: str, stored: FailureRecord | None) -> None:
-        if stored and key in self._cache.unloaded:
-            self._cache.entries[key].record.merge(stored)
-            if stored.links.co_evicted:
+        if not (entry := self._cache.entries[key]).is_loaded:
+            entry.load(stored)
+            if stored and stored.links.co_evicted:
                 self._disruptions.co_evicted[key] = stored.links.co_evicted
         self._cache.unloaded.pop(key, None)
 

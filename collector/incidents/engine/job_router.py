@@ -68,7 +68,7 @@ class JobRouter:
         self.availability_changed()
 
     def availability_changed(self) -> None:
-        self.queue.add(key for key, entry in self.cache.entries.items() if entry.record.job and entry.unfinished)
+        self.queue.add(entry.key for entry in self.cache.in_memory() if entry.record.job and entry.unfinished)
 
     def pod(self, pod: PodRecord) -> None:
         """Call this when a pod that names a job has changed."""

@@ -123,7 +123,7 @@ class NodeRouter:
         if not listed.fresh or listed.resource not in ("nodes", *_CARRIERS):
             return
         nodes = self.state.inventory.objects.get(Node, {})
-        for record in [entry.record for entry in self.cache.entries.values() if entry.record.devices]:
+        for record in [entry.record for entry in self.cache.in_memory() if entry.record.devices]:
             name, history = record.about.name, record.devices or DeviceHistory()
             if listed.resource in _CARRIERS:
                 for carrier, (*_, last) in history.marks.items():

@@ -27,7 +27,7 @@ from collector.incidents.enrich.sheets import SheetBuilder, Sheets
 from collector.incidents.evidence.jobs import JobEvidence
 from collector.incidents.evidence.record import FailureRecord, PodLifetime
 from collector.incidents.model.bundle import Bundle
-from collector.incidents.model.finding import Finding
+from collector.incidents.model.finding import AFTER, Finding
 from collector.incidents.rules import next_kill, scale_up
 from collector.kube.meta import earliest, latest
 from collector.kube.node import Node
@@ -98,10 +98,18 @@ class Reconciler:
             self.queue.add(member.key for member in members_of(evidence.latest, self.state))
 
     def build(self, entry: CacheEntry) -> Outcome:
+        entry.is_stored = False
         with self.state.objects.reading() as read:
             outcome = self._build(entry)
-        self.queue.add_topics(entry.record.key, {("object", key) for key in read})
+        self.queue.add_topics(entry.key, {("object", key) for key in read})
+        entry.is_stored, entry.has_skipped_node_news = outcome.worth_storing, False
+        self.cache.note_reconciled(entry.key, self.state.now, may_unload=self._may_unload(entry.record))
         return outcome
+
+    def _may_unload(self, record: FailureRecord) -> bool:
+        """Only a record with an incident is stored. Other records read those of jobs, their members and pod names."""
+        is_pod = record.about.kind == "Pod" and record.key == record.about.uid
+        return is_pod and bool(record.published) and record.key not in self.state.members.named_by
 
     def _build(self, entry: CacheEntry) -> Outcome:
         record, state = self._refresh(entry.record), self.state
@@ -115,7 +123,7 @@ class Reconciler:
         kernel_reports.name_largest_pods(record, state)
         node_usage.copy_node_usage(record, failures, state, self.disruptions)
         sheets = self.sheets.update(record, state.now) if record.key in self.disruptions.waiting else {}
-        if record.job and (members := pod_groups.rejected_members(record.job, state, self._loaded)):
+        if record.job and (members := pod_groups.rejected_members(record.job, state, self.cache.loaded)):
             sheets = self.sheets.update(members[0], state.now)
             pod_groups.copy_member(record, record.job, members)
         gangs.copy_job_ends(record, state)
@@ -144,19 +152,15 @@ class Reconciler:
         pod.copy_dropped_events(record, self.state, self.cache.normal_events)
         pod.copy_workload(record, self.state)
         node.estimate_clock(record, self.state)
-        pod_groups.copy_membership(record, self.state, self._loaded)
+        pod_groups.copy_membership(record, self.state, self.cache.loaded)
         if record.devices and device_faults.index_faults(record, self.state.now, self.disruptions):
             self.queue.notify(("device_fault", record.node))
         return record
 
-    def _loaded(self, key: str) -> FailureRecord | None:
-        return self.cache.entries[key].record if key in self.cache.entries and key not in self.cache.unloaded else None
-
     def _join_text(self, text: FailureRecord) -> None:
         """If a record with a UID is of the same pod, it takes the text's evidence and replaces its incidents."""
-        for record in filter(None, map(self.cache.get, self.state.same_name_pods(text.key))):
-            is_loaded = record.key in self.cache.entries and record.key not in self.cache.unloaded
-            if not is_loaded or not (lifetime := self._lifetime(record.key)):
+        for record in filter(None, map(self.cache.loaded, self.state.same_name_pods(text.key))):
+            if not (lifetime := self._lifetime(record.key)):
                 continue
             pod.copy_pod(record, self.state, self.redactor)
             is_same = text_records.is_same_pod(text, record)
@@ -187,6 +191,8 @@ class Reconciler:
         is_covered = record.membership and record.membership.covers_wait and not detectors.wait.ended_at(record)
         entry.reconciled_at, entry.unfinished = self.state.now, bool(unresolved or deadline or review_at or is_covered)
         entry.gaps_matter_until = None if unresolved else latest(map(gaps.gaps_matter_until, findings))
+        last_seen = latest((*failures.times, record.began_at, *(finding.last_seen for finding in findings)))
+        entry.node_matters_until = last_seen + AFTER if last_seen and record.about.kind == "Pod" else None
         entry.needs_samples_until = until = node.needs_samples_until(failures)
         self.queue.add_at(record.key, earliest((deadline, review_at, *_changes_by_time(record, findings))))
 

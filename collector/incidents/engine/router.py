@@ -180,10 +180,10 @@ class ObservationRouter:
             self.queue.notify(("node", sample.node))
         # A value can be a minute older than the reply that holds it, and the failure's time may be by either clock.
         measured = min((sample.at.timestamp(), *(second for second, _ in sample.available.values())))
-        for key in self.queue.subscribers["node", sample.node]:
-            until = self.cache.entries[key].needs_samples_until
-            if until and measured <= (until + AFTER).timestamp():
-                self.queue.add([key])
+        if keys := self.queue.subscribers["node", sample.node]:
+            needs = ((key, self.cache.entries[key].needs_samples_until) for key in keys)
+            ends = ((key, until + AFTER) for key, until in needs if until)
+            self._updates.queue_for_node({key: end for key, end in ends if measured <= end.timestamp()})
 
     def _inventory_changed(self, since: datetime | None) -> None:
         """The change may date from before a sheet that is already computed."""
