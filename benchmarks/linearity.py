@@ -53,7 +53,7 @@ async def live(crowd: Crowd, count: int, sinks: int = 0) -> float:
             pipeline = Pipeline(Investigator("test", Redactor(), live=True), Writer(database, alerting))
             began = time.process_time()
             with heap.rare_collections():
-                await crowds.feed(pipeline, observations)
+                await crowds.feed(pipeline, observations, unload=True)
             return time.process_time() - began
 
 
@@ -61,6 +61,7 @@ async def live(crowd: Crowd, count: int, sinks: int = 0) -> float:
 CASES: dict[str, tuple[Callable[[int], Awaitable[float]], int]] = {
     "evicted-dump": (partial(from_files, crowds.evicted_dump), 1250),
     "evicted-live": (partial(live, crowds.eviction_loop), 1250),
+    "evicted-repeats": (partial(live, crowds.eviction_loop_with_node_news), 1250),
     "evicted-sampled": (partial(from_files, partial(crowds.eviction_loop, sampled=True, per_second=1)), 500),
     "drained-replicas": (partial(from_files, crowds.drained_replicas), 250),
     "killed-replicas": (partial(from_files, crowds.killed_replicas), 250),
