@@ -1,6 +1,7 @@
 """Measures whether the daemon keeps up while one node evicts pods: python -m benchmarks.evictions [PODS [PER SECOND]]
 
-The node's event repeats, and its pressure ends after the last eviction. Meanwhile, one other pod a second is killed.
+The node's event repeats, and its pressure ends some minutes after the last eviction. While pods are evicted, and while
+their incidents resolve, one other pod a second is killed. The CPU time includes those kills, but not the idle daemon's.
 """
 
 import asyncio
@@ -26,6 +27,8 @@ PODS, PER_SECOND = 12_500, 20
 _NODES, _NODE = 50, "node-0"
 _MESSAGE = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 90Mi. "
 _REPEAT_SECONDS, _POLL_SECONDS, _TIMEOUT_SECONDS = 10, 0.05, 1800
+# A failure takes samples for 2 minutes. Without this wait, a short storm would end before it has paid for them.
+_SETTLING_SECONDS, _IDLE_SECONDS = 130, 20
 _EVICTIONS = "SELECT count(*) FROM incidents WHERE category = 'node_pressure_eviction' AND state = ?"
 
 
@@ -70,15 +73,8 @@ def _event(about: Object, reason: str, message: str) -> Object:
     return {"metadata": metadata, **fields, "source": source, "firstTimestamp": now, "lastTimestamp": now}
 
 
-async def _evict(node: ShortNode, pods: int, per_second: int, database: sqlite3.Connection) -> str:
-    """Returns when all evictions are stored as resolved."""
-
-    async def seconds_until_all_are(state: str) -> float:
-        since = time.monotonic()
-        while database.execute(_EVICTIONS, (state,)).fetchone()[0] < pods:  # noqa: ASYNC110
-            await asyncio.sleep(0.25)
-        return time.monotonic() - since
-
+async def _evict(node: ShortNode, pods: int, per_second: int, database: sqlite3.Connection) -> float:
+    """Returns the seconds from the last eviction until all are stored."""
     node.set_pressure("True")
     began = time.monotonic()
     for number in range(pods):
@@ -86,15 +82,18 @@ async def _evict(node: ShortNode, pods: int, per_second: int, database: sqlite3.
         if number % (_REPEAT_SECONDS * per_second) == 0:
             node.repeat_event()
         node.evict_new_pod()
-    stored = await seconds_until_all_are("open")
-    await asyncio.sleep(1)  # Times are whole seconds, and the pressure must end after the last eviction.
-    node.set_pressure("False")
-    resolved = await seconds_until_all_are("resolved")
-    return f"all stored {stored:.1f} s after the last, and resolved {resolved:.1f} s after the pressure ended"
+    return await _seconds_until("open", pods, database)
+
+
+async def _seconds_until(state: str, pods: int, database: sqlite3.Connection) -> float:
+    since = time.monotonic()
+    while database.execute(_EVICTIONS, (state,)).fetchone()[0] < pods:  # noqa: ASYNC110
+        await asyncio.sleep(0.25)
+    return time.monotonic() - since
 
 
 async def _kill_others(
-    cluster: SimulatedCluster, database: sqlite3.Connection, until: asyncio.Task[str]
+    cluster: SimulatedCluster, database: sqlite3.Connection, until: asyncio.Task[float]
 ) -> list[float]:
     """The time from each kill until it is stored."""
     delays, waiting, killed_at = [], dict[str, float](), 0.0
@@ -113,15 +112,25 @@ async def measure(pods: int, per_second: int, folder: Path) -> float:
     path = folder / "inquest.db"
     async with serving(folder, _NODES, Load(0)) as server, running_daemon(server, path) as daemon:
         await daemon.wait_until_ready()
-        server.worst_lag, cpu = 0, daemon.process.cpu_seconds()
+        idle = await daemon.measure(Load(0), _IDLE_SECONDS)
+        node, cluster = ShortNode(server.cluster), server.cluster
+        server.worst_lag, began, cpu = 0, time.monotonic(), daemon.process.cpu_seconds()
         with closing(sqlite3.connect(path)) as database:
             async with asyncio.timeout(pods / per_second + _TIMEOUT_SECONDS), asyncio.TaskGroup() as tasks:
-                evicting = tasks.create_task(_evict(ShortNode(server.cluster), pods, per_second, database))
-                delays = await _kill_others(server.cluster, database, until=evicting)
-        cpu, peak = daemon.process.cpu_seconds() - cpu, daemon.process.peak_bytes()
-    print(f"{pods:,} evictions, {per_second} a second: {evicting.result()}; {load_average()}")
+                evicting = tasks.create_task(_evict(node, pods, per_second, database))
+                during_storm = await _kill_others(cluster, database, until=evicting)
+                await asyncio.sleep(_SETTLING_SECONDS)
+                node.set_pressure("False")
+                resolving = tasks.create_task(_seconds_until("resolved", pods, database))
+                during_resolving = await _kill_others(cluster, database, until=resolving)
+        cpu = daemon.process.cpu_seconds() - cpu - idle.cores * (time.monotonic() - began)
+        peak = daemon.process.peak_bytes()
+    print(f"{pods:,} evictions, {per_second} a second; {load_average()}")
     print(f"  {cpu:.1f} s of CPU, at most {peak / MIB:.0f} MiB; the longest lag of a watch: {server.worst_lag:.1f} s")
-    print(f"  {len(delays)} other kills, until each is stored: {percentiles(delays)}", flush=True)
+    print(f"  All stored {evicting.result():.1f} s after the last")
+    print(f"    {len(during_storm)} other kills, until each is stored: {percentiles(during_storm)}")
+    print(f"  All resolved {resolving.result():.1f} s after the pressure ended")
+    print(f"    {len(during_resolving)} other kills, until each is stored: {percentiles(during_resolving)}", flush=True)
     return cpu
 
 

@@ -9,6 +9,7 @@ from collector.incidents.engine import node_news
 from collector.incidents.engine.cache import RecordCache
 from collector.incidents.engine.queue import WorkQueue
 from collector.incidents.evidence.record import FailureRecord
+from collector.incidents.model.finding import AFTER
 from collector.kube.meta import ObjectReference
 from collector.state.cluster_state import ClusterState
 from collector.state.node_history import NodeHistory
@@ -71,8 +72,9 @@ class Updates:
         affected = {}
         for key in self.queue.subscribers["node", name]:
             entry = self.cache.entries[key]
-            if entry.node_matters_until is None or entry.node_matters_until >= since:
-                affected[key] = entry.node_matters_until if can_wait else None
+            if (until := entry.node_matters_until) is None or until >= since:
+                # The failure's last sample is due at that time too.
+                affected[key] = until + AFTER if until and can_wait else None
             else:
                 entry.has_skipped_node_news = True
         self.queue_for_node(affected)
