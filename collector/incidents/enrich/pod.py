@@ -7,6 +7,7 @@ import msgspec
 from collector.incidents.evidence.record import FailureRecord, PodLifetime, merge_gaps
 from collector.incidents.model.finding import AFTER
 from collector.kube.meta import ObjectReference, OwnerReference, earliest
+from collector.kube.pod import PodSpec
 from collector.observations import UNNAMED
 from collector.redaction.redactor import Redactor
 from collector.state import workloads
@@ -18,7 +19,9 @@ from collector.state.workloads import Workload
 
 def copy_pod(record: FailureRecord, state: ClusterState, redactor: Redactor) -> None:
     if pod := state.pods.get(record.key):
-        record.pod = redactor.view(pod).merged(record.pod)
+        redacted = redactor.view(msgspec.structs.replace(pod, spec=PodSpec()))
+        redacted.spec = redactor.shared_view(pod.spec)
+        record.pod = redacted.merged(record.pod)
     if record.about.kind != "Pod":
         return
     if (pod := record.pod) and pod.name != UNNAMED:

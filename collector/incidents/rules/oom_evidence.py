@@ -90,6 +90,8 @@ class OomEvidence:
         """The logged kills that name this container, or else those that may be of this container."""
         if isinstance(self.kill, ReportedKill):
             return [KernelKill.of(self.kill.report)]
+        if not self._logged:
+            return []
         if named := [kill for kill in self._logged if self.is_named_by(kill)]:
             return named
         unnamed = [kill for kill in self._logged if self.is_named_by(kill) is None and self._fits_in_limit(kill)]
@@ -114,6 +116,8 @@ class OomEvidence:
     @cached_property
     def node_oom_victim(self) -> Victim | None:
         """Whom the kernel killed, if the whole node ran out of memory at that time."""
+        if not self.record.node_history.events:
+            return None
         named = [self.is_named_by(kill) for kill in self._logged if kill.scope is OomScope.NODE]
         if set(named) == {False} and len(named) >= len(self._now("SystemOOM")):
             return Victim.ANOTHER_KILL
@@ -134,6 +138,8 @@ class OomEvidence:
     @cached_property
     def _logged(self) -> list[KernelKill]:
         """The agent and node-problem-detector may report the same kill, and the agent knows more of it."""
+        if not self.record.node_history.events:
+            return []
         reports = (event.report for event in (*self._now(NODE_KILL), *self._now("OOMKilling")))
         full = [KernelKill.of(report) for report in reports if isinstance(report, NodeReport)]
         quoted = kernel.parse(event.text for event in self._now("OOMKilling") if not event.report)

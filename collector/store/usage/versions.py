@@ -19,13 +19,14 @@ from collector.usage.envelopes.sightings import Sighting
 from collector.usage.envelopes.versions import VersionHistory
 
 _EXPIRY_BATCH_SIZE = 1000
+_SIGHTINGS_WITHOUT_THREAD = 25  # These block the watches for a few milliseconds.
 _TABLE = tables.workload_versions
 
 
 async def add_sightings(connection: AsyncConnection, cluster: str, sightings: Sequence[Sighting]) -> None:
+    """Call under the write lock."""
     if not sightings:
         return
-    await lock_for_writing(connection)
     hasher, stored = await env_hasher(connection), await fetch(connection, _TABLE, cluster, dict(sightings))
 
     def updated_rows() -> list[Row]:
@@ -34,7 +35,8 @@ async def add_sightings(connection: AsyncConnection, cluster: str, sightings: Se
             histories.setdefault(storable_key(key), VersionHistory()).add(version, hasher)
         return [_row(cluster, key, history) for key, history in histories.items()]
 
-    await upsert(connection, _TABLE, await asyncio.to_thread(updated_rows))
+    rows = await asyncio.to_thread(updated_rows) if len(sightings) > _SIGHTINGS_WITHOUT_THREAD else updated_rows()
+    await upsert(connection, _TABLE, rows)
 
 
 async def read_for(connection: AsyncConnection, cluster: str, pods: Sequence[KilledPod]) -> list[StoredUsage]:
