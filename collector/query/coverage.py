@@ -17,7 +17,7 @@ _STILL_CURRENT = timedelta(seconds=90)
 EXPIRED, BRIEF_WAITS_EXPIRED = "retention", "brief-waits"
 # The sources of gaps that can hide a whole incident.
 INCIDENT_HIDING_SOURCES = ("pods", "events", "nodes", "investigator", EXPIRED)
-_NOT_RUNNING = "Inquest was not running."
+NOT_RUNNING = "Inquest was not running."
 _NOT_SAMPLED = "The node was not sampled: Inquest was not running, sampling was off, or the node did not exist."
 
 
@@ -71,7 +71,7 @@ def measure(
     watched = [period for _, period in _watched(cursors, window[1])]
     watched += [(span.start, span.end) for span in spans if span.node is None]
     watch_gaps = [gap for gap in gaps if gap.node is None and gap.source in INCIDENT_HIDING_SOURCES]
-    watch = _coverage_of(cluster, window, watched, watch_gaps, sum(incidents.values()), _NOT_RUNNING)
+    watch = _coverage_of(cluster, window, watched, watch_gaps, sum(incidents.values()), NOT_RUNNING)
 
     sampled: defaultdict[str, list[Period]] = defaultdict(list)
     sample_gaps: defaultdict[str, list[Gap]] = defaultdict(list)

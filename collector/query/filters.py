@@ -4,10 +4,10 @@ import base64
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from dataclasses import dataclass, replace
+from datetime import datetime, time
 from enum import StrEnum
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 
@@ -18,12 +18,11 @@ from collector.kube.selector_syntax import format_selector, parse_selector
 from collector.kube.selectors import Requirement
 from collector.kube.teams import check_team_label
 from collector.query.grouping import IncidentState
+from collector.query.words import IdPrefix, QualifiedName, is_label, meaning_of
 from collector.usage.capacity.prices import Prices
 from collector.usage.envelopes.record import WorkloadKey
-from collector.util.durations import parse_duration
 from collector.util.errors import InquestError
-
-E = TypeVar("E", bound=StrEnum)
+from collector.util.typed_times import format_time, parse_time
 
 MAX_VALUES, MAX_TERMS = 200, 20
 COUNT_FIELDS, LABEL_FIELD = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "state"), "label:"
@@ -38,34 +37,64 @@ class BadFilter(InquestError):
 
 @dataclass(frozen=True)
 class Parameter:
-    """One filter, as a flag and as a query parameter."""
+    """One filter, as a flag, a query parameter and a field of the pages' form."""
 
     name: str
     metavar: str
     help: str
     repeats: bool = True
     choices: type[StrEnum] | None = None
+    field: str | None = None  # The field of `Filter` that has the values. Without one, `Filter` parses the parameter.
 
     @property
     def is_switch(self) -> bool:
         return not self.metavar
 
+    def parse(self, given: Iterable[str]) -> tuple[str, ...]:
+        values = _values(self.name, given)
+        if self.choices and (unknown := [value for value in values if value not in list(self.choices)]):
+            raise BadFilter(f"{self.name} is {unknown[0]!r}; choose from {', '.join(self.choices)}")
+        return tuple(map(self.choices or str, values))
 
+
+# A filter on names is a row here, its field in `Filter`, and its condition in store/db/search.py.
 PARAMETERS = (
     Parameter("since", "WHEN", "Start of the period: an age (2h), a date or a time. Any overlap matches.", False),
-    Parameter("until", "WHEN", "End of the period: an age, a date (the end of that day in UTC) or a time.", False),
-    Parameter("cluster", "NAME", "The cluster's name in Inquest."),
-    Parameter("namespace", "NAME", "The pod's namespace."),
+    Parameter("until", "WHEN", "End of the period: now, an age, a date (the end of that day in UTC) or a time.", False),
+    Parameter(
+        "began", "FROM..TO", "Only incidents that began at FROM or later, and before TO. Give one or both.", False
+    ),
+    Parameter("cluster", "NAME", "The cluster's name in Inquest.", field="clusters"),
+    Parameter("namespace", "NAME", "The pod's namespace.", field="namespaces"),
     Parameter("workload", "[KIND/]NAME", "The workload that owns the pod, such as deployment/checkout."),
-    Parameter("pod", "NAME", "The pod's name."),
-    Parameter("node", "NAME", "The node that the pod was on."),
+    Parameter("pod", "NAME", "The pod's name.", field="pods"),
+    Parameter("node", "NAME", "The node that the pod was on.", field="nodes"),
     Parameter("selector", "SELECTOR", "A pod label selector, as in kubectl: app=web,tier in (a,b),!canary."),
-    Parameter("category", "NAME", ", ".join(Category) + ".", choices=Category),
-    Parameter("cause", "NAME", "The incident's cause, such as memory_limit or unschedulable.", choices=Cause),
-    Parameter("state", "NAME", "open, resolved, brief (Pending for at most 2m) or withdrawn.", choices=IncidentState),
-    Parameter("text", "WORDS", 'Search names, images, messages and logs. Every word or "phrase" must match.', False),
-    Parameter("episode", "ID", "The id of a node episode: all incidents from one period of pressure, drain or loss."),
-    Parameter("id", "ID", "An incident's id, or its first characters."),
+    Parameter("category", "NAME", ", ".join(Category) + ".", choices=Category, field="categories"),
+    Parameter(
+        "cause", "NAME", "The incident's cause, such as memory_limit or unschedulable.", choices=Cause, field="causes"
+    ),
+    Parameter("reason", "PHRASE", "A phrase of the summary or the message, in which # stands for a number.", False),
+    Parameter(
+        "state",
+        "NAME",
+        "open, resolved, brief (Pending for at most 2m) or withdrawn.",
+        choices=IncidentState,
+        field="states",
+    ),
+    Parameter(
+        "text",
+        "WORDS",
+        'Search names, ids, images, messages, logs and reasons such as OOMKilled. Every word or "phrase" must match.',
+        False,
+    ),
+    Parameter(
+        "episode",
+        "ID",
+        "The id of a node episode: all incidents from one period of pressure, drain or loss.",
+        field="episodes",
+    ),
+    Parameter("id", "ID", "An incident's id, or its first characters.", field="ids"),
     Parameter("pinned", "", "Only pinned incidents.", False),
 )
 
@@ -89,56 +118,44 @@ class Filter:
     episodes: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
     pinned: bool = False
+    began_from: datetime | None = None
+    began_before: datetime | None = None
+    reason: str = ""
     without_brief: bool = False  # Not a parameter. Pages and stats set it to leave out brief waits.
     excluded_causes: tuple[Cause, ...] = ()  # Only the API sets it. An incident that `ids` names is never excluded.
 
     @property
     def hides_brief_waits(self) -> bool:
         """Brief waits are hidden, unless the filter asks for them or for specific incidents."""
-        return not (IncidentState.BRIEF in self.states or self.pods or self.ids or self.pinned)
+        names_one = any(isinstance(meaning_of(word), IdPrefix | QualifiedName) for word in self.words)
+        return not (IncidentState.BRIEF in self.states or self.pods or self.ids or self.pinned or names_one)
+
+    def began_in(self, start: datetime | None, end: datetime | None) -> "Filter":
+        """Also requires that an incident began at `start` or later, and before `end`."""
+        starts, ends = filter(None, (start, self.began_from)), filter(None, (end, self.began_before))
+        return replace(self, began_from=max(starts, default=None), began_before=min(ends, default=None))
 
     @classmethod
     def for_workload(cls, key: WorkloadKey, clusters: Sequence[str]) -> "Filter":
         return cls(clusters=tuple(clusters), namespaces=(key.namespace,), workloads=((key.kind.lower(), key.name),))
 
     @classmethod
-    def parse(
-        cls,
-        now: datetime,
-        *,
-        since: str | None = None,
-        until: str | None = None,
-        cluster: Iterable[str] = (),
-        namespace: Iterable[str] = (),
-        workload: Iterable[str] = (),
-        pod: Iterable[str] = (),
-        node: Iterable[str] = (),
-        selector: Iterable[str] = (),
-        category: Iterable[str] = (),
-        cause: Iterable[str] = (),
-        state: Iterable[str] = (),
-        text: str | None = None,
-        episode: Iterable[str] = (),
-        id: Iterable[str] = (),  # noqa: A002
-        pinned: str | bool | None = None,
-    ) -> "Filter":
-        start, end = _parse_period(since, until, now)
+    def parse(cls, now: datetime, **given: Any) -> "Filter":
+        """Takes the `PARAMETERS` by name. One that repeats is a list."""
+        since, until = _parse_period(given.get("since"), given.get("until"), now)
+        began_from, began_before = _parse_began(given.get("began") or "..", now)
+        listed: dict[str, Any] = {row.field: row.parse(given.get(row.name, ())) for row in PARAMETERS if row.field}
         return cls(
-            since=start,
-            until=end,
-            clusters=_values("cluster", cluster),
-            namespaces=_values("namespace", namespace),
-            workloads=tuple(map(_workload, _values("workload", workload))),
-            pods=_values("pod", pod),
-            nodes=_values("node", node),
-            selector=_selector(selector),
-            categories=_members("category", Category, category),
-            causes=_members("cause", Cause, cause),
-            states=_members("state", IncidentState, state),
-            words=_words(text or ""),
-            episodes=_values("episode", episode),
-            ids=_values("id", id),
-            pinned=parse_boolean("pinned", pinned),
+            since=since,
+            until=until,
+            began_from=began_from,
+            began_before=began_before,
+            workloads=tuple(map(_workload, _values("workload", given.get("workload", ())))),
+            selector=_selector(given.get("selector", ())),
+            reason=storable(given.get("reason") or ""),
+            words=_words(given.get("text") or ""),
+            pinned=parse_boolean("pinned", given.get("pinned")),
+            **listed,
         )
 
     def query(self) -> list[tuple[str, str]]:
@@ -146,19 +163,13 @@ class Filter:
         values: dict[str, Iterable[object]] = {
             "since": [self.since and self.since.isoformat()],
             "until": [self.until and self.until.isoformat()],
-            "cluster": self.clusters,
-            "namespace": self.namespaces,
+            "began": [format_began(self.began_from, self.began_before)],
             "workload": (f"{kind}/{name}" if kind else name for kind, name in self.workloads),
-            "pod": self.pods,
-            "node": self.nodes,
             "selector": [format_selector(self.selector)],
-            "category": self.categories,
-            "cause": self.causes,
-            "state": self.states,
+            "reason": [self.reason],
             "text": [" ".join(word if word.split() == [word] else f'"{word}"' for word in self.words)],
-            "episode": self.episodes,
-            "id": self.ids,
             "pinned": [self.pinned and "true"],
+            **{row.name: getattr(self, row.field) for row in PARAMETERS if row.field},
         }
         return [(name, str(value)) for name, given in values.items() for value in given if value]
 
@@ -266,29 +277,31 @@ def storable(text: str, limit: int = 400) -> str:
 def _parse_period(
     since: str | None, until: str | None, now: datetime, prefix: str = ""
 ) -> tuple[datetime | None, datetime | None]:
-    start = parse_time(f"{prefix}since", since, now, time.min) if since else None
-    end = parse_time(f"{prefix}until", until, now, time.max) if until else None
+    start = _time(f"{prefix}since", since, now, time.min) if since else None
+    end = _time(f"{prefix}until", until, now, time.max) if until else None
     if start and end and start > end:
         raise BadFilter(f"{prefix}since ({since}) is later than {prefix}until ({until}); swap them")
     return start, end
 
 
-def parse_time(name: str, text: str, now: datetime, time_of_day: time) -> datetime:
-    if (ago := parse_duration(text)) is not None:
-        return now - ago
-    try:
-        if len(text) <= len("2026-12-25"):
-            at = datetime.combine(date.fromisoformat(text), time_of_day)
-        else:
-            # In a URL, the plus of an offset arrives as a space.
-            at = datetime.fromisoformat(re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", text.upper()))
-        at = at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise BadFilter(
-            f"{name} is {text!r}; give an age such as 2h or 7d, a date, or a time such as 2026-12-25T06:00Z"
-        ) from None
-    # No incident is outside these years, and arithmetic at the calendar's ends would overflow.
-    return min(max(at, datetime(1900, 1, 1, tzinfo=UTC)), datetime(3000, 1, 1, tzinfo=UTC))
+def format_began(start: datetime | None, end: datetime | None) -> str:
+    return "..".join(format_time(at) if at else "" for at in (start, end)) if start or end else ""
+
+
+def _parse_began(text: str, now: datetime) -> tuple[datetime | None, datetime | None]:
+    first, dots, last = text.partition("..")
+    start, end = (_time("began", part, now, time.min) if part.strip() else None for part in (first, last))
+    if not dots or (start and end and start > end):
+        raise BadFilter(f"began is {text[:80]!r}; give the earlier time, two dots and the later time, such as 2h..1h")
+    return start, end
+
+
+def _time(name: str, text: str, now: datetime, time_of_day: time) -> datetime:
+    if at := parse_time(text, now, time_of_day):
+        return at
+    raise BadFilter(
+        f"{name} is {text[:80]!r}; give now, an age such as 2h or 7d, a date, or a time such as 2026-12-25T06:00Z"
+    )
 
 
 def _values(name: str, given: Iterable[str]) -> tuple[str, ...]:
@@ -303,6 +316,8 @@ def _at_most(limit: int, name: str, given: Iterator[str]) -> tuple[str, ...]:
 
 
 def _words(text: str) -> tuple[str, ...]:
+    if is_label(phrase := " ".join(text.lower().split())):
+        return (phrase,)
     return _at_most(MAX_TERMS, "text", (storable((match[1] or match[2]).lower()) for match in _WORD.finditer(text)))
 
 
@@ -320,10 +335,3 @@ def _selector(given: Iterable[str]) -> tuple[Requirement, ...]:
 def _workload(text: str) -> tuple[str | None, str]:
     kind, _, name = text.rpartition("/")
     return (canonical_kind(kind) or kind).lower() or None, name
-
-
-def _members(name: str, members: type[E], given: Iterable[str]) -> tuple[E, ...]:
-    values = _values(name, given)
-    if unknown := [value for value in values if value not in list(members)]:
-        raise BadFilter(f"{name} is {unknown[0]!r}; choose from {', '.join(members)}")
-    return tuple(map(members, values))

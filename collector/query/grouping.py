@@ -1,7 +1,6 @@
-"""Groups similar incidents into one row, and hides pods that were Pending only briefly."""
+"""An incident's state, and the keys by which alerts, reports and rankings group incidents."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,13 +9,12 @@ from typing import NamedTuple
 
 from collector.incidents.model.bundle import Incident
 from collector.incidents.model.causes import Category
+from collector.query.patterns import SHORT_LIVED_KINDS, WILDCARD, name_pattern, reason_of
 
 # About the time that a cluster autoscaler needs to add a node.
 BRIEF_WAIT = timedelta(minutes=2)
 # A smaller group is quicker to read than to expand.
 MIN_GROUP_SIZE = 10
-# Tools create thousands of these kinds, each with a unique name.
-_SHORT_LIVED = ("Pod", "Job")
 _GENERATED_SUFFIX = re.compile(r"(?<=-)(?:[a-z0-9]*\d[a-z0-9]*|[bcdfghjklmnpqrstvwxz]{5})(?:-.*)?$|\d+$")
 
 
@@ -32,20 +30,15 @@ class GroupKey(NamedTuple):
     namespace: str
     family: str
     cause: str
+    reason: str
 
 
 @dataclass(frozen=True)
-class IncidentRow:
+class Representative:
     """One incident, or the newest incident of a group and the group's size."""
 
     incident: Incident
     count: int = 1
-
-
-@dataclass(frozen=True)
-class GroupedIncidents:
-    rows: list[IncidentRow]
-    brief_waits: int
 
 
 def state_of(incident: Incident) -> IncidentState:
@@ -58,35 +51,47 @@ def state_of(incident: Incident) -> IncidentState:
     return IncidentState.BRIEF if is_brief else IncidentState.RESOLVED
 
 
+def family_name(name: str) -> str:
+    """Cuts the name at its first part that may be generated. Families are stored, so this must not change."""
+    return _GENERATED_SUFFIX.sub("*", name[:253], count=1)
+
+
 def family_of(incident: Incident) -> str:
     """The workload as KIND/NAME. For a bare pod or a Job, `*` replaces the generated suffix of the name."""
     if not incident.namespace:
         return f"Node/{incident.node or '*'}"
-    kind, name = (incident.workload.kind, incident.workload.name) if incident.workload else ("Pod", None)
-    name = name or (incident.pod and incident.pod.name) or "*"
-    return f"{kind}/{_GENERATED_SUFFIX.sub('*', name[:253], count=1) if kind in _SHORT_LIVED else name}"
+    kind, name = _owner(incident)
+    return f"{kind}/{family_name(name or '*') if kind in SHORT_LIVED_KINDS else name or '*'}"
+
+
+def workload_pattern(namespace: str, node: str | None, kind: str | None, name: str | None) -> str:
+    """Narrower than a family: `#` replaces only the generated parts, so Jobs with different words stay apart."""
+    if not namespace:
+        return f"Node/{node or WILDCARD}"
+    kind, name = kind or "Pod", name or WILDCARD
+    return f"{kind}/{name_pattern(name) if kind in SHORT_LIVED_KINDS else name}"
+
+
+def workload_pattern_of(incident: Incident) -> str:
+    return workload_pattern(incident.namespace, incident.node, *_owner(incident))
 
 
 def group_key_of(incident: Incident) -> GroupKey:
-    return GroupKey(incident.cluster, incident.namespace, family_of(incident), incident.cause.value)
+    family, reason = workload_pattern_of(incident).replace(WILDCARD, "*"), reason_of(incident.cause, incident.summary)
+    return GroupKey(incident.cluster, incident.namespace, family, incident.cause.value, reason)
 
 
-def ungrouped(incidents: Iterable[Incident]) -> GroupedIncidents:
-    return GroupedIncidents(list(map(IncidentRow, incidents)), 0)
-
-
-def group_similar(newest_first: Iterable[Incident], *, keep_brief: bool = False) -> GroupedIncidents:
-    incidents = list(newest_first)
-    shown = [incident for incident in incidents if keep_brief or state_of(incident) is not IncidentState.BRIEF]
-    return GroupedIncidents(list(rows_of(shown, Counter(map(group_key_of, shown)))), len(incidents) - len(shown))
-
-
-def rows_of(newest_first: Iterable[Incident], sizes: Mapping[GroupKey, int]) -> Iterator[IncidentRow]:
-    """A large group has one row, at the place of its newest incident."""
+def representatives(newest_first: Iterable[Incident], sizes: Mapping[GroupKey, int]) -> Iterator[Representative]:
+    """A large group has one, at the place of its newest incident."""
     listed: set[GroupKey] = set()
     for incident in newest_first:
         if (size := sizes.get(key := group_key_of(incident), 0)) < MIN_GROUP_SIZE:
-            yield IncidentRow(incident)
+            yield Representative(incident)
         elif key not in listed:
             listed.add(key)
-            yield IncidentRow(incident, size)
+            yield Representative(incident, size)
+
+
+def _owner(incident: Incident) -> tuple[str, str | None]:
+    kind, name = (incident.workload.kind, incident.workload.name) if incident.workload else ("Pod", None)
+    return kind, name or (incident.pod.name if incident.pod else None)

@@ -1,14 +1,14 @@
 """Computes the geometry of charts. X is in percent, so a chart fills any width while its text keeps its size."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import pairwise
 
 from collector.incidents.model.bundle import Bundle, Signal
-from collector.incidents.model.causes import Category, Cause
+from collector.incidents.model.causes import Cause
 from collector.incidents.model.finding import AFTER, BEFORE
 from collector.reports import figures
 from collector.signals import names
@@ -20,7 +20,8 @@ TOP, BOTTOM, HEIGHT = 22, 150, 172
 EPOCH = datetime.fromtimestamp(0, UTC)
 _MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 720, 1440, 2 * 1440, 7 * 1440, 28 * 1440, 91 * 1440, 364 * 1440)
 _STEPS = (timedelta(seconds=15), timedelta(seconds=30), *(timedelta(minutes=count) for count in _MINUTES))
-_MIN_BARS, _MAX_BARS, _MAX_TICKS, _MAX_DOTS = 15, 60, 6, 60
+_MAX_TICKS, _MAX_DOTS = 6, 60
+_MAX_DATES = 4  # More would overlap on a phone.
 # A line breaks where samples are further apart, or it would show values that were never measured.
 _MAX_SAMPLE_INTERVAL = timedelta(seconds=90)
 _MARKER_LABELS = {
@@ -65,14 +66,6 @@ class Dot:
 
 
 @dataclass(frozen=True)
-class Bar:
-    x: float
-    width: float
-    period: Period
-    parts: list[tuple[Category, float, float, int]]  # Category, top, height and count.
-
-
-@dataclass(frozen=True)
 class Frame:
     period: Period
     top: float
@@ -88,11 +81,14 @@ class Frame:
     @property
     def ticks(self) -> list[TimeTick]:
         start, end = self.period
-        step = _step((end - start) / _MAX_TICKS)
+        step = step_of((end - start) / _MAX_TICKS)
         times = (floor(start, step) + step * count for count in range(_MAX_TICKS + 2))
         form = "%H:%M:%S" if step < timedelta(minutes=1) else "%H:%M" if step < timedelta(days=1) else "%Y-%m-%d"
+        if step < timedelta(days=1) < end - start:
+            form = "%m-%d %H:%M"
         # A label near an edge would be clipped.
-        return [TimeTick(self.x(at), at, at.strftime(form)) for at in times if 7 < self.x(at) < 93]
+        ticks = [TimeTick(self.x(at), at, at.strftime(form)) for at in times if 7 < self.x(at) < 93]
+        return ticks[::2] if "%d" in form and len(ticks) > _MAX_DATES else ticks
 
     @property
     def grid_lines(self) -> list[GridLine]:
@@ -115,39 +111,8 @@ class Curve:
     unwatched: list[Band]
 
 
-@dataclass(frozen=True)
-class Histogram:
-    frame: Frame
-    interval: timedelta
-    bars: list[Bar]
-    unwatched: list[Band]
-
-
 def floor(at: datetime, step: timedelta) -> datetime:
     return at - (at - EPOCH) % step
-
-
-def interval_for(period: Period) -> timedelta:
-    return max(_step((period[1] - period[0]) / _MAX_BARS), timedelta(minutes=1))
-
-
-def histogram(
-    period: Period, counts: Mapping[datetime, Mapping[Category, int]], unwatched: Iterable[LabelledPeriod]
-) -> Histogram:
-    interval = interval_for(period)
-    top = round_up(max((sum(bar.values()) for bar in counts.values()), default=0), "count")
-    first = floor(period[0], interval)
-    frame = Frame((first, max(floor(period[1], interval) + interval, first + _MIN_BARS * interval)), top)
-    bars = []
-    for start, by_category in sorted(counts.items()):
-        parts, bottom = [], float(BOTTOM)
-        for category, count in by_category.items():
-            # A minimum height keeps one incident visible next to thousands.
-            height = max(round(BOTTOM - frame.y(count), 1), 3)
-            parts.append((category, bottom := round(bottom - height, 1), height, count))
-        left, width = frame.x(start), frame.x(start + interval) - frame.x(start)
-        bars.append(Bar(round(left + width * 0.1, 2), round(width * 0.8, 2), (start, start + interval), parts))
-    return Histogram(frame, interval, bars, frame.bands(unwatched))
 
 
 def curves(bundle: Bundle) -> tuple[list[Curve], list[Curve]]:
@@ -218,7 +183,7 @@ def _main_signals(bundle: Bundle) -> Iterator[str]:
         yield by_resource.get(eviction.resource or "", names.POD_STORAGE)
 
 
-def _step(at_least: timedelta) -> timedelta:
+def step_of(at_least: timedelta) -> timedelta:
     return next((step for step in _STEPS if step >= at_least), _STEPS[-1] * math.ceil(at_least / _STEPS[-1]))
 
 

@@ -17,13 +17,14 @@ from collector.privacy.namespace_filter import filter_incident, namespaces_named
 from collector.privacy.scope import EVERYTHING, Scope
 from collector.query.coverage import Coverage
 from collector.query.filters import Filter, PageCursor, StatsQuery
-from collector.query.grouping import IncidentRow
+from collector.query.folding import IncidentRow, rows_of
 from collector.query.replies import Backlog, ClusterNodeSeries, Count, Counts, Envelopes, Page, StreamEvent
 from collector.query.stand_ins import as_requested, paired_id, stand_in
 from collector.store.db.database import Database
 from collector.store.db.search import Search
-from collector.store.incidents import alert_backlog, counting, coverage, listing, node_series, unsampled
+from collector.store.incidents import alert_backlog, counting, coverage, folded, listing, node_series, unsampled
 from collector.store.incidents.feed import POLL_SECONDS, Feed
+from collector.store.incidents.folded import FIRST_PAGE, Folding, PagePosition
 from collector.store.usage import capacity, envelopes, stats
 from collector.usage.capacity.gpus import GpuLevels
 from collector.usage.capacity.stats import Pending, Stats
@@ -61,11 +62,13 @@ class Reader:
         page = await listing.read_page(self._search(filters), limit, after)
         return Page([as_requested(incident, filters) for incident in await self._restrict(page.incidents)], page.next)
 
-    async def grouped(self, filters: Filter, *, limit: int) -> tuple[list[IncidentRow], bool]:
-        """The newest rows, with similar incidents grouped into one row, and whether more rows follow."""
-        counts, has_more = await listing.group_newest(search := self._search(filters), limit)
-        incidents = await self._restrict(await listing.load(search, list(counts), Incident))
-        return [IncidentRow(incident, counts[incident.id]) for incident in incidents], has_more
+    async def grouped(
+        self, filters: Filter, *, limit: int, folding: Folding = Folding.STORMS, position: PagePosition = FIRST_PAGE
+    ) -> tuple[list[IncidentRow], PagePosition | None]:
+        """A page of rows, with similar incidents folded into one row, and the position of the next page."""
+        page = await folded.read_page(search := self._search(filters), folding, limit, position)
+        incidents = await self._restrict(await listing.load(search, list(page.folds), Incident))
+        return list(rows_of(incidents, page.folds)), page.older
 
     async def bundles(self, filters: Filter) -> AsyncIterator[Bundle]:
         async for batch in listing.read_bundle_batches(self._search(filters)):

@@ -11,6 +11,7 @@ from collector.cli.flags import data_source, options
 from collector.cli.output import documents, listing
 from collector.cli.output.spool import SpooledRows
 from collector.incidents.model.bundle import SCHEMA_VERSION, Incident
+from collector.query.coverage import window_of
 from collector.query.filters import Filter, PageCursor
 from collector.query.interface import IncidentReader
 from collector.reports import titles
@@ -30,7 +31,7 @@ _SPOOLED_IN_MEMORY = 8 * 2**20  # More goes to a temporary file.
 @data_source.flags
 async def command(limit: int | None, unfolded: bool, output: str, source: data_source.DataSource, **flags: Any) -> None:
     """List stored incidents, newest first, and the gaps in which incidents may have been missed."""
-    filters = Filter.parse(clock.now(), **flags)
+    filters = Filter.parse(now := clock.now(), **flags)
     async with source.open() as reader:
         pages = _pages(reader, filters, limit or _NO_LIMIT)
         if output in documents.FORMATS:
@@ -42,7 +43,10 @@ async def command(limit: int | None, unfolded: bool, output: str, source: data_s
                 rows.add(incidents)
             gaps = await reader.gaps(filters)
             _print_rows(rows, wide=output == "wide")
-    listing.print_gaps(gaps)
+        listing.print_gaps(gaps)
+        if filters.since and filters.since < now:
+            window = window_of(filters.since, filters.until, now)
+            listing.print_unwatched(await reader.coverage(Filter(clusters=filters.clusters), window))
 
 
 async def _pages(reader: IncidentReader, filters: Filter, limit: int) -> AsyncIterator[list[Incident]]:

@@ -1,15 +1,15 @@
 """Holds more incidents than fit in memory, for a table whose column widths depend on every row."""
 
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import IO
 
 import msgspec
 
 from collector.incidents.model.bundle import Incident
-from collector.query import grouping
-from collector.query.grouping import GroupKey, IncidentRow, IncidentState
+from collector.query.folding import Fold, Folder, IncidentRow, Member, rows_of
+from collector.query.grouping import IncidentState, state_of
 
 _INCIDENTS = msgspec.json.Decoder(list[Incident])
 
@@ -20,19 +20,23 @@ class SpooledRows:
     def __init__(self, file: IO[bytes], *, unfolded: bool, keep_brief: bool) -> None:
         self._file, self._unfolded, self._keep_brief = file, unfolded, keep_brief or unfolded
         self._page_sizes: list[int] = []
-        self._sizes: Counter[GroupKey] = Counter()
+        self._folder = Folder()
         self.brief_waits = 0
 
     def __bool__(self) -> bool:
         return bool(self._page_sizes)
 
     def __iter__(self) -> Iterator[IncidentRow]:
-        return grouping.rows_of(self._incidents(), self._sizes)
+        return map(IncidentRow, self._incidents()) if self._unfolded else rows_of(self._incidents(), self._folds)
 
     @property
     def group_sizes(self) -> list[int]:
         """Of the groups that take one row."""
-        return [size for size in self._sizes.values() if size >= grouping.MIN_GROUP_SIZE]
+        return [fold.count for fold in self._folds.values() if fold]
+
+    @cached_property
+    def _folds(self) -> dict[str, Fold | None]:
+        return self._folder.finish()
 
     def add(self, incidents: Iterable[Incident]) -> None:
         if kept := list(filter(self._count, incidents)):
@@ -40,13 +44,10 @@ class SpooledRows:
 
     def _count(self, incident: Incident) -> bool:
         """Returns whether the incident may get a row."""
-        if not self._keep_brief and grouping.state_of(incident) is IncidentState.BRIEF:
+        if not self._keep_brief and state_of(incident) is IncidentState.BRIEF:
             self.brief_waits += 1
             return False
-        if self._unfolded:
-            return True
-        self._sizes[key := grouping.group_key_of(incident)] += 1
-        return self._sizes[key] < grouping.MIN_GROUP_SIZE
+        return self._unfolded or self._folder.add(Member.of(incident))
 
     def _incidents(self) -> Iterator[Incident]:
         self._file.seek(0)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, and_, false, func, or_, select, text
@@ -15,7 +15,8 @@ from collector.privacy.scope import Scope
 from collector.query import stand_ins
 from collector.query.filters import Filter
 from collector.query.grouping import IncidentState
-from collector.store.db import tables, text_index
+from collector.query.words import Meaning, meaning_of
+from collector.store.db import matching, tables, text_index
 from collector.store.db.database import Database
 
 Condition = ColumnElement[bool]
@@ -37,9 +38,15 @@ class Search:
     is_paging: bool = False  # A page ends after a few matches, so labels are looked up row by row.
     label_sets: tuple[str, ...] | None = None  # If known, the only label sets that can match the selector.
     text_matches: tuple[str, ...] | None = None  # If known, the ids of the only incidents that have the words.
+    # `parts` sets these, in place of words: meanings that an incident must have, and meanings that it must not have.
+    meanings: tuple[Meaning, ...] = ()
+    without_meanings: tuple[Meaning, ...] = ()
 
     def with_filters(self, **fields: Any) -> "Search":
         return replace(self, filters=replace(self.filters, **fields))
+
+    def began_in(self, start: datetime | None, end: datetime | None) -> "Search":
+        return replace(self, filters=self.filters.began_in(start, end))
 
     @asynccontextmanager
     async def tuned_transaction(self) -> AsyncIterator[AsyncConnection]:
@@ -49,14 +56,30 @@ class Search:
                 await connection.execute(_PLANNER)
             yield connection
 
+    async def parts(self, connection: AsyncConnection, *, reads_many: bool = True) -> list["Search"]:
+        """Splits the search into searches that share no incident, and that can each use an index or the tallies.
+
+        A word matches by its meaning or by its text, and no one index has both. The result holds only in the
+        transaction of `connection`.
+        """
+        words = self.filters.words
+        word, meaning = next(((word, meaning) for word in words if (meaning := meaning_of(word))), ("", None))
+        if meaning is None or not self._may_use_text_index:
+            return [await self.with_text_matches(connection)]
+        plain = [other for other in words if not meaning_of(other)]
+        others = [_lacks(tables.incidents, meaning)] if reads_many else []
+        if (ids := await text_index.few_matches(connection, [word, *plain], *others)) is None:
+            return [self]
+        rest = self.with_filters(words=tuple(other for other in words if other != word))
+        by_meaning = await replace(rest, meanings=(*self.meanings, meaning)).parts(connection, reads_many=reads_many)
+        return [*by_meaning, replace(self, text_matches=ids, without_meanings=(meaning,))] if ids else by_meaning
+
     async def with_text_matches(self, connection: AsyncConnection) -> "Search":
         """Looks up rare words in the text index. The result holds only in the transaction of `connection`."""
-        filters = self.filters
-        is_narrow = filters.ids or filters.pinned or filters.pods or filters.episodes
-        # The index has the text of all namespaces and logs, so the time of a lookup would tell what is in them.
-        if not filters.words or is_narrow or not self._sees_all_text:
+        plain = [word for word in self.filters.words if not meaning_of(word)]
+        if not plain or not self._may_use_text_index:
             return self
-        return replace(self, text_matches=await text_index.few_matches(connection, filters.words))
+        return replace(self, text_matches=await text_index.few_matches(connection, plain))
 
     def conditions(self, table: Table) -> list[Condition]:
         """Every condition except the time range, for a table that has the columns of incidents."""
@@ -104,14 +127,24 @@ class Search:
 
     def queries(self, columns: Sequence[ColumnElement[Any]], *extra: Condition) -> list[Select[Any]]:
         """A query for the matches that began in or just before the period, then one for the earlier matches."""
-        incidents, since = tables.incidents.c, self.filters.since
+        incidents, filters, since = tables.incidents.c, self.filters, self.filters.since
         conditions = [*self.conditions(tables.incidents), *extra]
-        recent = select(*columns).where(*conditions, *self.overlaps(incidents.first_seen, incidents.lasted_until))
+        # Of two bounds on the same side, SQLite may use the wider one for its index, so only the narrower one is given.
+        if filters.began_before and not (filters.until and filters.until < filters.began_before):
+            conditions.append(incidents.first_seen < filters.began_before)
+        elif filters.until:
+            conditions.append(incidents.first_seen <= filters.until)
+        lower_bound = [incidents.first_seen >= filters.began_from] if filters.began_from else []
         if since is None:
-            return [recent]
+            return [select(*columns).where(*conditions, *lower_bound)]
+        recent = select(*columns).where(
+            *conditions, or_(incidents.lasted_until.is_(None), incidents.lasted_until >= since)
+        )
         cutoff = since - LONG_INCIDENT
+        if filters.began_from and filters.began_from >= cutoff:
+            return [recent.where(*lower_bound)]
         # Inside a function, the conditions cannot make the planner choose another index.
-        matches = func.coalesce(and_(*conditions, incidents.first_seen < cutoff), false())
+        matches = func.coalesce(and_(*conditions, *lower_bound, incidents.first_seen < cutoff), false())
         is_long = (incidents.long_until >= since, incidents.minute <= int(cutoff.timestamp() // 60))
         earlier = select(*columns).where(*is_long, matches).cte().prefix_with("MATERIALIZED")
         return [recent.where(incidents.first_seen >= cutoff), select(earlier)]
@@ -120,22 +153,27 @@ class Search:
     def _sees_all_text(self) -> bool:
         return self.scope.namespaces is None and self.scope.logs is None
 
+    @property
+    def _may_use_text_index(self) -> bool:
+        """The index has the text of all namespaces and logs, so the time of a lookup would tell what is in them."""
+        filters = self.filters
+        return self._sees_all_text and not (filters.ids or filters.pinned or filters.pods or filters.episodes)
+
     def _conditions(self, table: Table) -> Iterator[Condition]:
         """The most selective come first."""
         filters, scope, columns = self.filters, self.scope, table.c
         if self.text_matches is not None:
             yield columns.id.in_(self.text_matches) if self.text_matches else false()
         if filters.ids:
-            paired_ids = filter(None, map(stand_ins.paired_id, filters.ids))
-            paired = [and_(columns.id == other, _has_stand_in(table)) for other in paired_ids]
-            yield or_(*(_starts_with(columns.id, prefix) for prefix in filters.ids), *paired)
+            yield matching.has_id(table, filters.ids)
         if filters.pinned:
             yield columns.id.in_(select(tables.pins.c.id))
         for name, values in (("pod", filters.pods), ("episode", filters.episodes)):
             if values:
                 yield columns[name].in_(values)
         if filters.workloads:
-            yield or_(*(_is_workload(table, kind, name) for kind, name in filters.workloads))
+            yield or_(*(matching.is_workload(table, kind, name) for kind, name in filters.workloads))
+        yield from (matching.has_meaning(table, meaning) for meaning in self.meanings)
         if filters.nodes:
             yield columns.node.in_(filters.nodes)
         if self.label_sets is not None:
@@ -165,9 +203,19 @@ class Search:
             yield columns.state != IncidentState.BRIEF.value
         if filters.excluded_causes and not filters.ids:
             is_known = columns.cause.not_in(map(str, filters.excluded_causes))
-            yield or_(is_known, _has_stand_in(table)) if has_stand_ins else is_known
+            yield or_(is_known, matching.has_stand_in(table)) if has_stand_ins else is_known
         yield from labels if self.is_paging else ()
-        yield from (text_index.has_word(table, word, with_private=self._sees_all_text) for word in filters.words)
+        if table is tables.changes:  # For the incidents themselves, `queries` does this.
+            yield from [columns.first_seen >= filters.began_from] if filters.began_from else ()
+            yield from [columns.first_seen < filters.began_before] if filters.began_before else ()
+        yield from (_lacks(table, meaning) for meaning in self.without_meanings)
+        yield from (self._has_word(table, word) for word in filters.words)
+        if filters.reason:
+            yield matching.has_reason(table, filters.reason)
+
+    def _has_word(self, table: Table, word: str) -> Condition:
+        in_text = text_index.has_word(table, word, with_private=self._sees_all_text)
+        return or_(matching.has_meaning(table, meaning), in_text) if (meaning := meaning_of(word)) else in_text
 
     def _matches_label(self, table: Table, requirement: Requirement) -> Condition:
         sets, label_set = self.label_sets_with(requirement), table.c.label_set
@@ -175,19 +223,6 @@ class Search:
         return found if requirement.operator in ("In", "Exists") else ~found
 
 
-def _has_stand_in(table: Table) -> Condition:
-    return and_(table.c.cause == str(Cause.QUEUED), table.c.pod.is_not(None))
-
-
-def _starts_with(column: ColumnElement[str], prefix: str) -> Condition:
-    """Written as a range, which can use an index. Ids are hexadecimal, and every collation sorts "z" after them."""
-    return and_(column >= prefix, column < prefix + "z") if not prefix.strip("0123456789abcdef") else false()
-
-
-def _is_workload(table: Table, kind: str | None, name: str) -> Condition:
-    columns = table.c
-    if "*" in name:
-        return columns.family.in_(f"{owner}/{name}" for owner in ("Pod", "Job") if kind in (None, owner.lower()))
-    has_name = columns.workload_name == name
-    # Without `coalesce`, PostgreSQL expects few rows of the kind, and sorts all of a workload's incidents.
-    return and_(has_name, func.coalesce(func.lower(columns.workload_kind) == kind, false())) if kind else has_name
+def _lacks(table: Table, meaning: Meaning) -> Condition:
+    """A comparison with a missing name is null, and so is its negation."""
+    return ~func.coalesce(matching.has_meaning(table, meaning), false())

@@ -23,7 +23,7 @@ _SMALL = 2000
 # With more matches than this, reading the list in order soon fills a page.
 _MAX_MATCHES = 1000
 # Words are common if about 1 incident in 200 has them.
-_SAMPLE_SIZE, _COMMON_IN_SAMPLE = 500, 3
+_SAMPLE_SIZE, _COMMON_IN_SAMPLE, _COMMON_WITH_OTHERS = 500, 3, 25
 _incidents = tables.incidents.c
 
 
@@ -47,13 +47,18 @@ def has_word(table: FromClause, word: str, *, with_private: bool = True) -> Colu
     return or_(*(column.contains(word, autoescape=True) for column in searched))
 
 
-async def few_matches(connection: AsyncConnection, words: Sequence[str]) -> tuple[str, ...] | None:
-    """The ids of all incidents that have the words. None if there are many, or if the index cannot tell."""
-    if await _are_common(connection, words):
+async def few_matches(
+    connection: AsyncConnection, words: Sequence[str], *others: ColumnElement[bool]
+) -> tuple[str, ...] | None:
+    """The ids of all incidents that have the words and meet `others`. None if there are many, or the index cannot tell.
+
+    `others` may leave few of many incidents with the words. The lookup reads them all, but that is quicker than a scan.
+    """
+    if await _are_common(connection, words, _COMMON_WITH_OTHERS if others else _COMMON_IN_SAMPLE):
         return None
     if (candidates := await _backend(connection).candidates(connection, words)) is None:
         return None
-    query = candidates.where(*(has_word(tables.incidents, word) for word in words)).limit(_MAX_MATCHES + 1)
+    query = candidates.where(*others, *(has_word(tables.incidents, word) for word in words)).limit(_MAX_MATCHES + 1)
     if connection.dialect.name == "sqlite":
         ids = tuple(await connection.scalars(query))
     else:  # Because of the limit, the planner may expect a scan of the table to end early.
@@ -117,8 +122,8 @@ async def _is_small(database: Database) -> bool:
     return not await database.fetch(select(_incidents.id).offset(_SMALL).limit(1))
 
 
-async def _are_common(connection: AsyncConnection, words: Sequence[str]) -> bool:
+async def _are_common(connection: AsyncConnection, words: Sequence[str], in_sample: int) -> bool:
     """An id is a hash, so the first ids are a random sample. PostgreSQL's index would read every match."""
     sample = select(_incidents.text, _incidents.private_text).order_by(_incidents.id).limit(_SAMPLE_SIZE).subquery()
-    matches = select(1).select_from(sample).where(*(has_word(sample, word) for word in words)).limit(_COMMON_IN_SAMPLE)
-    return await connection.scalar(select(func.count()).select_from(matches.subquery())) == _COMMON_IN_SAMPLE
+    matches = select(1).select_from(sample).where(*(has_word(sample, word) for word in words)).limit(in_sample)
+    return await connection.scalar(select(func.count()).select_from(matches.subquery())) == in_sample

@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, Integer, Select, Table, case, cast, func, 
 from collector.incidents.model.causes import Cause
 from collector.query import stand_ins
 from collector.query.filters import LABEL_FIELD
-from collector.query.grouping import GroupKey
 from collector.query.replies import Count, Counts
+from collector.query.words import OneOfCauses
 from collector.store.db import tables
-from collector.store.db.search import Condition, Search
+from collector.store.db.search import Search
 from collector.store.incidents import tallies
 from collector.store.incidents.rows import minute_of
 
@@ -26,7 +26,6 @@ async def count(
     *,
     interval: timedelta | None = None,
     limit: int | None = None,
-    groups: Sequence[GroupKey] = (),
     full_total: bool = True,
 ) -> Counts:
     """An incident counts in the interval in which it began, or in the first interval if it began before the period.
@@ -37,19 +36,16 @@ async def count(
     step = interval // timedelta(minutes=1) if interval else None
     with_total = bool(limit) and full_total
     async with search.tuned_transaction() as connection:
-        search = await search.with_text_matches(connection)
-        query = _sums(search, names, step, groups, with_total=with_total)
+        query = _sums(await search.parts(connection), names, step, with_total=with_total)
         rows = (await connection.execute(query.limit(limit))).all()
     counts = [Count(_key_of(names, row), _time_of(row.start) if step else None, row.n) for row in rows]
     return Counts(rows[0].total if rows and with_total else sum(row.n for row in rows), counts)
 
 
-def _sums(
-    search: Search, names: list[str], step: int | None, groups: Sequence[GroupKey], *, with_total: bool
-) -> Select[Any]:
-    parts = union_all(*_partial_counts(search, names, step, groups)).subquery()
+def _sums(searches: list[Search], names: list[str], step: int | None, *, with_total: bool) -> Select[Any]:
+    parts = union_all(*(query for search in searches for query in _partial_counts(search, names, step))).subquery()
     keys = [parts.c[f"k{index}"] for index in range(len(names))]
-    starts = [_interval_start(parts.c.minute, step, search)] if step else []
+    starts = [_interval_start(parts.c.minute, step, searches[0])] if step else []
     total = cast(func.sum(parts.c.n), Integer)
     overall = [cast(func.sum(total).over(), Integer).label("total")] if with_total else []
     by_time: list[Any] = [literal_column(start.name) for start in starts]
@@ -57,21 +53,18 @@ def _sums(
     return query.having(total > 0).order_by(*by_time, total.desc(), *(key.nulls_first() for key in keys))
 
 
-def _partial_counts(
-    search: Search, names: list[str], step: int | None, groups: Sequence[GroupKey]
-) -> Iterator[Select[Any]]:
+def _partial_counts(search: Search, names: list[str], step: int | None) -> Iterator[Select[Any]]:
     incidents, tally = tables.incidents, tables.tallies.c
     columns = [*_key_columns(incidents, names), incidents.c.minute, literal_column("1").label("n")]
     is_queued, has_stand_ins = incidents.c.cause == str(Cause.QUEUED), stand_ins.are_wanted(search.filters)
     if has_stand_ins and "cause" in names:
         index = names.index("cause")
         columns[index] = case((is_queued, str(Cause.UNSCHEDULABLE)), else_=incidents.c.cause).label(f"k{index}")
-    in_groups = _in_groups(incidents, groups)
-    facet = tallies.facet_with([*names, *_filtered_columns(search), *(GroupKey._fields if groups else ())])
+    facet = tallies.facet_with([*names, *_filtered_columns(search)])
     grains = tuple(grain for grain in (facet.grains if facet else ()) if not step or step % grain == 0)
     start, end = _whole_buckets(search, grains[-1]) if grains else (0, 0)
     if facet is None or start >= end:
-        yield from search.queries(columns, *in_groups)
+        yield from search.queries(columns)
         return
     for grain, first, last in tallies.bucket_ranges(start, end, grains):
         buckets = tally.facet == facet.number, tally.grain == grain, tally.minute >= first, tally.minute < last
@@ -79,23 +72,14 @@ def _partial_counts(
             # Without `likely`, SQLite expects few rows here, and ignores the index on namespace or family.
             *map(search.likely, buckets),
             *search.conditions(tables.tallies),
-            *_in_groups(tables.tallies, groups),
         )
     if has_stand_ins:  # A tally cannot tell which queued jobs have a pod.
         in_buckets = incidents.c.minute >= start, incidents.c.minute < end
-        yield from search.with_filters(since=None).queries(columns, is_queued, *in_buckets, *in_groups)
+        yield from search.with_filters(since=None).queries(columns, is_queued, *in_buckets)
     if start > 0:
-        yield from search.queries(columns, incidents.c.first_seen < _time_of(start), *in_groups)
-    if search.filters.until:
-        yield from search.with_filters(since=None).queries(columns, incidents.c.first_seen >= _time_of(end), *in_groups)
-
-
-def _in_groups(table: Table, groups: Sequence[GroupKey]) -> list[Condition]:
-    if not groups:
-        return []
-    families = table.c.family.in_(sorted({group.family for group in groups}))
-    # One concatenated string is quicker to plan than pairs, and does not make the planner choose another index.
-    return [families, (table.c.cause + table.c.family).in_(sorted({group.cause + group.family for group in groups}))]
+        yield from search.began_in(None, _time_of(start)).queries(columns)
+    if end < tallies.END_OF_TIME:
+        yield from search.began_in(_time_of(end), None).queries(columns)
 
 
 def _filtered_columns(search: Search) -> Iterator[str]:
@@ -103,16 +87,18 @@ def _filtered_columns(search: Search) -> Iterator[str]:
     filters = search.filters
     if filters.namespaces or search.scope.namespaces is not None:
         yield "namespace"
-    if filters.categories or filters.causes or filters.excluded_causes:
+    if filters.categories or filters.causes or filters.excluded_causes or search.meanings:
         yield "cause"
     # No tally has an id. One workload or node has fewer incidents than tallies, so its incidents are counted directly.
     selective = (filters.workloads, filters.nodes, filters.pods, filters.episodes, filters.ids)
-    if any((*selective, filters.selector, filters.words, filters.pinned)):
+    has_names = not all(isinstance(meaning, OneOfCauses) for meaning in search.meanings)
+    if any((*selective, has_names, filters.selector, filters.words, filters.reason, filters.pinned)):
         yield "id"
 
 
 def _whole_buckets(search: Search, grain: int) -> tuple[int, int]:
-    since, until = search.filters.since, search.filters.until
+    bounds = search.filters.began_in(search.filters.since, search.filters.until)
+    since, until = bounds.began_from, bounds.began_before
     start = max(0, -(-minute_of(since + timedelta(minutes=1, microseconds=-1)) // grain) * grain) if since else 0
     return start, minute_of(until) // grain * grain if until else tallies.END_OF_TIME
 

@@ -1,6 +1,5 @@
 """Lists and loads incidents. The time to read a page does not depend on how many incidents match."""
 
-from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,12 +11,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.incidents.model.bundle import Bundle, Incident, Pin
 from collector.query.filters import PageCursor, storable
-from collector.query.grouping import MIN_GROUP_SIZE, GroupKey, IncidentState
+from collector.query.grouping import IncidentState
 from collector.query.replies import Page
+from collector.query.words import OneOfCauses
 from collector.store.db import tables
 from collector.store.db.database import chunked
 from collector.store.db.search import Condition, Search
-from collector.store.incidents import counting, documents
+from collector.store.incidents import documents
 from collector.util.periods import Period
 
 IncidentT = TypeVar("IncidentT", bound=Incident)
@@ -28,43 +28,21 @@ _FIRST_REAL_DATE = datetime(1972, 1, 1, tzinfo=UTC)
 _MAX_LABEL_SETS = 64
 # Decoding this many bundles blocks the collector's watches for a few milliseconds.
 _BUNDLES_PER_BATCH = 20
+# Reading the list in order soon finds this many incidents with a common word.
+_FEW_ROWS = 1001
 _MAX_CHAIN_DEPTH, _MAX_LINKED = 8, 2000
 _incidents = tables.incidents.c
-_GROUP_COLUMNS = tuple(_incidents[name] for name in GroupKey._fields)
 
 
 async def read_page(search: Search, limit: int, after: PageCursor | None) -> Page:
-    rows = await _newest(search, limit + 1, after)
+    rows = await newest(search, limit + 1, after)
     cursor = str(PageCursor(*rows[limit - 1])) if len(rows) > limit else None
     return Page(await load(search, [row.id for row in rows[:limit]], Incident), cursor)
 
 
-async def group_newest(search: Search, limit: int) -> tuple[dict[str, int], bool]:
-    """Maps the id of the newest incident of each group to the group's size. Also returns whether more groups follow."""
-    sizes: Counter[GroupKey] = Counter()
-    groups: dict[object, tuple[str, int]] = {}
-    after = None
-    while len(groups) <= limit:
-        listed = [key for key in groups if isinstance(key, GroupKey)]
-        not_listed = [tuple_(*_GROUP_COLUMNS).not_in(listed)] if listed else []
-        rows = await _newest(search, 4 * limit, after, *not_listed, columns=_GROUP_COLUMNS)
-        keys = [GroupKey(*row[2:]) for row in rows]
-        # Each key makes at least one group, so later keys cannot be on the page.
-        if uncounted := [key for key in dict.fromkeys(keys) if key not in sizes][: limit + 1]:
-            counts = (await counting.count(search, GroupKey._fields, groups=uncounted)).counts
-            sizes |= Counter({GroupKey(*map(str, count.key.values())): count.count for count in counts})
-        for row, key in zip(rows, keys, strict=True):
-            is_grouped = sizes[key] >= MIN_GROUP_SIZE
-            groups.setdefault(key if is_grouped else row.id, (row.id, sizes[key] if is_grouped else 1))
-        if len(rows) < 4 * limit:
-            break
-        after = PageCursor(*rows[-1][:2])
-    return dict(list(groups.values())[:limit]), len(groups) > limit
-
-
 async def read_bundle_batches(search: Search) -> AsyncIterator[list[Bundle]]:
     after = None
-    while rows := await _newest(search, 50 * _BUNDLES_PER_BATCH, after):
+    while rows := await newest(search, 50 * _BUNDLES_PER_BATCH, after):
         for batch in chunked(rows, _BUNDLES_PER_BATCH):
             yield await load(search, [row.id for row in batch], Bundle)
         after = PageCursor(*rows[-1])
@@ -72,7 +50,7 @@ async def read_bundle_batches(search: Search) -> AsyncIterator[list[Bundle]]:
 
 async def read_bundle(search: Search, incident_id: str) -> Bundle | None:
     search = search.with_filters(states=tuple(IncidentState))
-    rows = await _newest(search, 1, None, _incidents.id == storable(incident_id), by_id=True)
+    rows = await newest(search, 1, None, _incidents.id == storable(incident_id), by_id=True)
     return next(iter(await load(search, [row.id for row in rows], Bundle)), None)
 
 
@@ -85,7 +63,7 @@ async def read_linked(search: Search, incident: Incident) -> list[Incident]:
             _incidents.caused_by.in_({known.id for known in frontier}),
             _incidents.episode.in_({known.episode.id for known in frontier if known.episode}),
         )
-        rows = await _newest(search, _MAX_LINKED, None, is_linked, by_id=True)
+        rows = await newest(search, _MAX_LINKED, None, is_linked, by_id=True)
         if not (frontier := await load(search, [row.id for row in rows if row.id not in found], Incident)):
             break
         found |= {linked.id: linked for linked in frontier}
@@ -94,13 +72,14 @@ async def read_linked(search: Search, incident: Incident) -> list[Incident]:
 
 async def read_time_range(search: Search) -> Period | None:
     """When the first and the last matching incident began."""
+    search, times = search.began_in(search.filters.since or _FIRST_REAL_DATE, None), []
     async with search.tuned_transaction() as connection:
-        search = await search.with_text_matches(connection)
-        (query,) = search.with_filters(since=None).queries([_incidents.first_seen])
-        query = query.where(_incidents.first_seen >= (search.filters.since or _FIRST_REAL_DATE)).limit(1)
-        first = await connection.scalar(query.order_by(_incidents.first_seen))
-        last = first and await connection.scalar(query.order_by(_incidents.first_seen.desc()))
-    return (first, last) if first and last else None
+        for part in await search.parts(connection, reads_many=False):
+            (query,) = part.queries([_incidents.first_seen])
+            if first := await connection.scalar(query.order_by(_incidents.first_seen).limit(1)):
+                last = await connection.scalar(query.order_by(_incidents.first_seen.desc()).limit(1))
+                times += [first, last or first]
+    return (min(times), max(times)) if times else None
 
 
 async def load(search: Search, ids: list[str], kind: type[IncidentT]) -> list[IncidentT]:
@@ -119,7 +98,7 @@ async def load(search: Search, ids: list[str], kind: type[IncidentT]) -> list[In
     return [found[incident_id] for incident_id in ids if incident_id in found]
 
 
-async def _newest(
+async def newest(
     search: Search,
     limit: int,
     after: PageCursor | None,
@@ -131,24 +110,31 @@ async def _newest(
     columns = [_incidents.first_seen, _incidents.id, *columns]
     if after:
         extra = (*extra, tuple_(_incidents.first_seen, _incidents.id) < (after.first_seen, after.id))
+    rows: list[Any] = []
     async with search.tuned_transaction() as connection:
-        search = await search.with_text_matches(connection)
         search = replace(search, is_paging=True, label_sets=await _few_label_sets(connection, search))
-        queries = search.queries(columns, *extra)
-        if by_id or search.text_matches is not None:
-            # Filter first and sort afterwards, or the planner would scan the whole list in order.
-            queries = [select(query.cte().prefix_with("MATERIALIZED")) for query in queries]
-        elif search.label_sets and search.database.path is None:
-            # Read one page for each label set, or PostgreSQL would sort all their incidents. SQLite stops early anyway.
-            sets = func.unnest(literal(list(search.label_sets), ARRAY(Text))).table_valued("name").render_derived()
-            recent = replace(search, label_sets=None).queries(columns, *extra)[0]
-            page = _newest_first(recent.where(_incidents.label_set == sets.c.name), limit).lateral()
-            queries[0] = select(page).select_from(sets.join(page, literal(True)))
-        rows: list[Any] = []
-        for query in queries:
-            if len(rows) < limit:
-                rows += await connection.execute(_newest_first(query, limit - len(rows)))
-    return rows
+        for part in await search.parts(connection, reads_many=limit > _FEW_ROWS):
+            end = len(rows) + limit
+            for query in _page_queries(part, columns, extra, limit, by_id=by_id):
+                if len(rows) < end:
+                    rows += await connection.execute(_newest_first(query, end - len(rows)))
+    return sorted(rows, key=lambda row: (row[0], row[1]), reverse=True)[:limit]
+
+
+def _page_queries(
+    search: Search, columns: Sequence[Any], extra: Sequence[Condition], limit: int, *, by_id: bool
+) -> list[Select[Any]]:
+    queries = search.queries(columns, *extra)
+    if by_id or search.text_matches is not None or not all(isinstance(one, OneOfCauses) for one in search.meanings):
+        # Filter first and sort afterwards, or the planner would scan the whole list in order.
+        return [select(query.cte().prefix_with("MATERIALIZED")) for query in queries]
+    if search.label_sets and search.database.path is None:
+        # Read one page for each label set, or PostgreSQL would sort all their incidents. SQLite stops early anyway.
+        sets = func.unnest(literal(list(search.label_sets), ARRAY(Text))).table_valued("name").render_derived()
+        recent = replace(search, label_sets=None).queries(columns, *extra)[0]
+        page = _newest_first(recent.where(_incidents.label_set == sets.c.name), limit).lateral()
+        queries[0] = select(page).select_from(sets.join(page, literal(True)))
+    return queries
 
 
 def _newest_first(query: Select[Any], limit: int) -> Select[Any]:

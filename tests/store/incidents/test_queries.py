@@ -6,7 +6,8 @@ import pytest
 
 from collector.incidents.model.bundle import Pin
 from collector.query.filters import BadFilter, Filter, PageCursor
-from collector.query.grouping import IncidentState, group_similar, state_of
+from collector.query.folding import folded
+from collector.query.grouping import IncidentState, state_of
 from collector.reports.charts import floor
 from collector.state.workloads import Workload
 from collector.store.batch import Batch
@@ -152,10 +153,9 @@ async def test_a_group_of_similar_incidents_is_one_row_and_hides_nothing_older(s
     ]
     await Writer(store).import_bundles(bundles)
     reader = Reader(store)
-    rows, has_more = await reader.grouped(Filter(without_brief=True), limit=5)
-    assert ([row.count for row in rows], has_more) == ([1, 2000, 12, 1, 1], False)
-    in_memory = group_similar((await reader.page(Filter(), limit=5000)).incidents)
-    assert (in_memory.rows, in_memory.brief_waits) == (rows, 1)
+    rows, older = await reader.grouped(Filter(without_brief=True), limit=5)
+    assert ([row.count for row in rows], older) == ([1, 2000, 12, 1, 1], None)
+    assert folded((await reader.page(Filter(without_brief=True), limit=5000)).incidents) == rows
     assert (await reader.grouped(Filter(), limit=5))[1]
     assert await reader.count(parse_filter(workload=["pod/load-*"])) == 12
 
