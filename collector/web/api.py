@@ -5,7 +5,8 @@ from aiohttp import web
 from collector.incidents.model.bundle import Bundle, Export
 from collector.incidents.model.digests import with_digests
 from collector.query.coverage import window_of
-from collector.query.filters import COUNT_FIELDS, BadFilter, parse_count_fields
+from collector.query.filters import COUNT_FIELDS, BadFilter, Filter, parse_count_fields
+from collector.query.grouping import IncidentState
 from collector.query.replies import Backlogs, Counts, Coverages, Gaps, NodeSeries, Page, Related
 from collector.reports.exporting import Selection, export
 from collector.reports.formats import FORMATS
@@ -16,9 +17,11 @@ from collector.web import streaming
 from collector.web.authentication import Forbidden
 from collector.web.operations import CAUSES, CURSOR, Operations, limit_parameter, text_parameter
 from collector.web.parameters import FILTERS, QueryParameters, parse_number
+from collector.web.problems import AmbiguousId
 
 # The default and the maximum of `limit`.
 _PAGE_LIMITS, _COUNT_LIMITS = (100, 1000), (10_000, 100_000)
+_MIN_ID_PREFIX = 4
 _PERIOD = ("since", "until", "cluster")
 
 operations = Operations()
@@ -145,6 +148,13 @@ async def stream_incidents(request: web.Request, reader: Reader, query: QueryPar
 
 async def named_bundle(request: web.Request, reader: Reader) -> Bundle:
     """An incident that the viewer may not see gets the same error as one that does not exist."""
-    if bundle := await reader.bundle(request.match_info["id"]):
+    given = request.match_info["id"].lower()
+    if bundle := await reader.bundle(given):
         return bundle
+    if len(given) >= _MIN_ID_PREFIX and given.isalnum():
+        found = (await reader.page(Filter(ids=(given,), states=tuple(IncidentState)), limit=2)).incidents
+        if len(found) > 1:
+            raise AmbiguousId(given)
+        if found and (bundle := await reader.bundle(found[0].id)):
+            return bundle
     raise NotFound("no incident has this id")

@@ -6,16 +6,19 @@ from datetime import datetime, timedelta
 from itertools import chain
 
 from collector.incidents.model.causes import CATEGORY_LABELS, Category
-from collector.query.coverage import UnwatchedPeriod
-from collector.query.filters import Filter, PageCursor
-from collector.query.grouping import IncidentRow, IncidentState
+from collector.query.coverage import NOT_RUNNING, UnwatchedPeriod
+from collector.query.filters import Filter
+from collector.query.folding import IncidentRow
+from collector.query.grouping import IncidentState
 from collector.query.replies import Count
-from collector.reports import charts
+from collector.reports import charts, histogram
 from collector.store.incidents.coverage import ClusterStatus
+from collector.store.incidents.folded import Folding, PagePosition
 from collector.store.reader import Reader
+from collector.util import humanize, periods
 from collector.util.periods import Period
 
-_ROWS, _BRIEF_ROWS, _TOP_ROWS = 50, 10, 5
+_BRIEF_ROWS, _TOP_ROWS = 10, 5
 
 
 @dataclass(frozen=True)
@@ -25,59 +28,60 @@ class Overview:
     period: Period
     totals: dict[Category, int]
     still_open: int
-    chart: charts.Histogram
+    earlier: int  # How many began before the period. They are in the totals, but in no bar.
+    chart: histogram.Histogram
     unwatched: list[UnwatchedPeriod]
     workloads: list[Count]
     nodes: list[Count]
     rows: list[IncidentRow]
-    has_more: bool
-    cursor: str | None
+    older: PagePosition | None
     brief_waits: int
     brief_rows: list[IncidentRow]
 
+    @property
+    def unwatched_time(self) -> timedelta:
+        merged = periods.merge((gap.start, gap.end) for gap in self.unwatched)
+        return sum((end - start for start, end in merged), timedelta())
+
 
 async def read_overview(
-    reader: Reader, filters: Filter, now: datetime, *, unfolded: bool, after: PageCursor | None
+    reader: Reader, filters: Filter, now: datetime, *, folding: Folding, position: PagePosition, limit: int
 ) -> Overview:
-    position, watches = await reader.feed.head(fresh=True), await reader.cluster_statuses(filters)
-    period = _period(filters, await reader.time_range(filters), watches, now)
-    shown = filters if unfolded or not filters.hides_brief_waits else replace(filters, without_brief=True)
+    head, watches = await reader.feed.head(fresh=True), await reader.cluster_statuses(filters)
+    with_brief, by = replace(filters, without_brief=False), ["category", "state"]
+    period = _period(filters, await reader.time_range(with_brief), watches, now)
+    earlier = await reader.counts(with_brief.began_in(None, period[0]), by)
+    during = await reader.counts(with_brief.began_in(period[0], None), by, interval=histogram.interval_for(period))
 
-    over_time: defaultdict[datetime, Counter[Category]] = defaultdict(Counter)
+    over_time: defaultdict[datetime | None, Counter[Category]] = defaultdict(Counter)
     states: Counter[str | None] = Counter()
-    interval = charts.interval_for(period)
-    for row in (await reader.counts(filters, ["category", "state"], interval=interval)).counts:
+    for row in (*earlier.counts, *during.counts):
         states[row.key["state"]] += row.count
-        if not (shown.without_brief and row.key["state"] == IncidentState.BRIEF):
-            start = max(row.start or period[0], charts.floor(period[0], interval))
-            over_time[start][Category(row.key["category"] or "")] += row.count
-    categories = dict.fromkeys(chain(CATEGORY_LABELS, *over_time.values()))
-    stacked = {at: {kind: counts[kind] for kind in categories if counts[kind]} for at, counts in over_time.items()}
+        if not (filters.without_brief and row.key["state"] == IncidentState.BRIEF):
+            over_time[row.start][Category(row.key["category"] or "")] += row.count
+    kinds = dict.fromkeys(chain(CATEGORY_LABELS, *over_time.values()))
+    stacked = {at: {kind: counts[kind] for kind in kinds if counts[kind]} for at, counts in over_time.items() if at}
 
-    if unfolded:
-        page = await reader.page(shown, limit=_ROWS, after=after)
-        rows, has_more, cursor = list(map(IncidentRow, page.incidents)), page.next is not None, page.next
-    else:
-        (rows, has_more), cursor = await reader.grouped(shown, limit=_ROWS), None
-    brief_waits = states[IncidentState.BRIEF] if shown.without_brief else 0
+    rows, older = await reader.grouped(filters, limit=limit, folding=folding, position=position)
+    brief_waits = states[IncidentState.BRIEF] if filters.without_brief else 0
     brief: list[IncidentRow] = []
     if brief_waits:
-        brief, _ = await reader.grouped(replace(filters, states=(IncidentState.BRIEF,)), limit=_BRIEF_ROWS)
-    reports = await reader.coverage(filters, period, with_nodes=False)
-    unwatched = [gap for report in reports for gap in report.watch.blind]
+        only_brief = replace(with_brief, states=(IncidentState.BRIEF,))
+        brief, _ = await reader.grouped(only_brief, limit=_BRIEF_ROWS, folding=Folding.NONE)
+    unwatched = await _unwatched(reader, filters, period)
     return Overview(
-        position=position,
+        position=head,
         watches=watches,
         period=period,
-        totals={kind: sum(counts[kind] for counts in over_time.values()) for kind in categories},
+        totals={kind: sum(counts[kind] for counts in over_time.values()) for kind in kinds},
         still_open=states[IncidentState.OPEN],
-        chart=charts.histogram(period, stacked, ((gap.start, gap.end, gap.reason) for gap in unwatched)),
+        earlier=over_time[None].total(),
+        chart=histogram.histogram(period, stacked, ((gap.start, gap.end, gap.reason) for gap in unwatched)),
         unwatched=unwatched,
-        workloads=[] if filters.workloads else await _top_workloads(reader, shown),
-        nodes=[] if filters.nodes else await _top(reader, shown, "node"),
+        workloads=[] if filters.workloads else await _top(reader, filters, "namespace", "family"),
+        nodes=[] if filters.nodes else await _top(reader, filters, "node"),
         rows=rows,
-        has_more=has_more,
-        cursor=cursor,
+        older=older,
         brief_waits=brief_waits,
         brief_rows=brief,
     )
@@ -85,18 +89,27 @@ async def read_overview(
 
 def _period(filters: Filter, incidents: Period | None, watches: list[ClusterStatus], now: datetime) -> Period:
     """Covers all watched time. For a live cluster the period ends now, so that a stopped collector is noticed."""
+    bounds = filters.began_in(filters.since, filters.until)
+    since, until = bounds.began_from, bounds.began_before
     watched = [min(at, now) for watch in watches for at in watch.period or ()]
-    is_live = filters.since or any(watch.cursors for watch in watches)
+    is_live = since or any(watch.cursors for watch in watches)
     times = [*(incidents or ()), *watched, *([now] if is_live else [])] or [now]
-    end = min(filters.until, max(times)) if filters.until else max(times)
-    start = filters.since or min(*times, end)
+    end = min(until, max(times)) if until else max(times)
+    start = since or min(*times, end)
     return max(start, min(end, charts.EPOCH)), max(end, start + timedelta(seconds=1))
 
 
-async def _top_workloads(reader: Reader, filters: Filter) -> list[Count]:
-    """Bare pods and Jobs whose names differ only in a serial number count as one workload."""
-    rows = await _top(reader, filters, "workload_kind", "namespace", "family")
-    return [Count({**row.key, "workload": row.key["family"]}, None, row.count) for row in rows]
+async def _unwatched(reader: Reader, filters: Filter, period: Period) -> list[UnwatchedPeriod]:
+    reports = await reader.coverage(filters, period, with_nodes=False)
+    unwatched = [] if reports else [UnwatchedPeriod(*period, NOT_RUNNING)]
+    for report in reports:
+        gaps, watched = report.watch.blind, report.namespaces
+        asked_for = filter(reader.scope.has_pods_of, filters.namespaces)
+        if watched is not None and (others := [name for name in asked_for if name not in watched]):
+            gaps = [UnwatchedPeriod(*period, f"Inquest did not watch namespace {humanize.and_list(others)}.")]
+        where = f"cluster {report.cluster}: " if len(reports) > 1 else ""
+        unwatched += (UnwatchedPeriod(gap.start, gap.end, where + gap.reason) for gap in gaps)
+    return sorted(unwatched, key=lambda gap: gap.start)
 
 
 async def _top(reader: Reader, filters: Filter, field: str, *more: str) -> list[Count]:

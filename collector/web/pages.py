@@ -18,25 +18,25 @@ from collector.store.reader import Reader
 from collector.util import clock
 from collector.web import usage_api
 from collector.web.api import named_bundle
-from collector.web.overview import Overview, read_overview
-from collector.web.parameters import FILTERS, QueryParameters
+from collector.web.history import history_context
+from collector.web.overview import Overview
+from collector.web.parameters import QueryParameters
 from collector.web.rendering import render
-from collector.web.site import SITE, reader_for
+from collector.web.site import reader_for
 
-_PARAMETERS = (*FILTERS, "unfolded", "cursor")
 _MARKED_FAILURES = _WORKLOADS_PER_PAGE = 50
 
 
 async def overview(request: web.Request) -> web.Response:
     reader = await reader_for(request)
-    return await _page(request, reader, "overview.html", **await _history_context(request, reader, "/"))
+    return await _page(request, reader, "overview.html", **await history_context(request, reader, "/"))
 
 
 async def workload(request: web.Request) -> web.Response:
     reader = await reader_for(request)
     namespace, kind, name = (request.match_info[part] for part in ("namespace", "kind", "name"))
     path = ("/workloads", namespace, kind, name)
-    context = await _history_context(request, reader, *path, namespace=namespace, workload=f"{kind}/{name}")
+    context = await history_context(request, reader, *path, namespace=namespace, workload=f"{kind}/{name}")
     causes = (await reader.counts(context["query_filter"], ["cause"])).counts
     context["advised_envelopes"] = await usage_api.advised(request, reader, context["query_filter"].clusters)
     return await _page(
@@ -46,7 +46,7 @@ async def workload(request: web.Request) -> web.Response:
 
 async def node(request: web.Request) -> web.Response:
     reader, name = await reader_for(request), request.match_info["name"]
-    context = await _history_context(request, reader, "/nodes", name, node=name)
+    context = await history_context(request, reader, "/nodes", name, node=name)
     filters, history = context["query_filter"], context["history"]
     panels = []
     # Several clusters can have a node with this name. Each gets its own panel.
@@ -87,27 +87,6 @@ async def workloads(request: web.Request) -> web.Response:
 
 async def _page(request: web.Request, reader: Reader, template: str, **context: Any) -> web.Response:
     return await render(request, template, unsampled=await reader.unsampled(clock.now()), **context)
-
-
-async def _history_context(request: web.Request, reader: Reader, *path: str, **fixed: str) -> dict[str, Any]:
-    """Builds the context of history.html. `fixed` holds the filters that the page's path implies."""
-    query = QueryParameters.of(request, _PARAMETERS)
-    combined = QueryParameters(query.given | {name: [value] for name, value in fixed.items()})
-    filters, now, unfolded = combined.filter(), clock.now(), query.flag("unfolded") or query.cursor() is not None
-    return {
-        "history": await read_overview(reader, filters, now, unfolded=unfolded, after=query.cursor()),
-        "query_filter": filters,
-        "now": now,
-        "unfolded": unfolded,
-        "path": path,
-        "given": {name: values for name, values in query.given.items() if name in FILTERS and name not in fixed},
-        "filters": {name: values for name, values in combined.given.items() if name in FILTERS},
-        "fixed": fixed,
-        # The text of a failure may name any namespace.
-        "failures": request.app[SITE].health.failures if reader.scope.namespaces is None else {},
-        "losses": request.app[SITE].health.losses if reader.scope.namespaces is None else {},
-        "is_limited": reader.scope.namespaces is not None,
-    }
 
 
 async def _node_curves(

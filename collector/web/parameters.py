@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from aiohttp import web
@@ -38,12 +38,12 @@ class QueryParameters:
             raise BadFilter(f"{name} is given {len(values)} times; give it once")
         return values[0] if values else None
 
-    def filter(self) -> Filter:
+    def filter(self, now: datetime | None = None) -> Filter:
         values: dict[str, Any] = {
             parameter.name: self.given.get(parameter.name, []) if parameter.repeats else self.one(parameter.name)
             for parameter in PARAMETERS
         }
-        filters = Filter.parse(clock.now(), **values)
+        filters = Filter.parse(now or clock.now(), **values)
         if (causes := self.one("causes")) not in (None, "all"):
             raise BadFilter(f"causes is {causes!r}; give causes=all, or use cause=NAME to filter by cause")
         if causes or not self.accepts_causes:

@@ -10,24 +10,6 @@ from tests.support.incidents import incident, revised
 from tests.support.site import EVICTION, OOM, REFUSAL, TOKEN, WAIT, Site, add, add_watch
 
 pytestmark = pytest.mark.xdist_group("browser")
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def errors():
-    """Collects the console's errors. A test that expects an error must remove it."""
-    found = []
-    yield found
-    assert found == []
-
-
-@pytest.fixture
-def page(browser, errors):
-    with browser.new_context(timezone_id="Asia/Kolkata") as context:
-        page = context.new_page()
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        yield page
 
 
 def rows(page):

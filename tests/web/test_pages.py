@@ -27,7 +27,7 @@ def test_similar_incidents_are_one_row_that_links_to_all_and_brief_waits_are_col
         page = visit(site)
         shown, brief = page.all(".incidents")
         assert shown.texts(".incident-title") == [
-            "shop/Deployment/etl 2,000 similar No node fits the pod",
+            "shop/Deployment/etl No node fits the pod 2,000 similar none open",
             "shop/lonely OOM-killed at its memory limit",
         ]
         assert page.texts("#brief", "summary") == ["3 scheduling waits that ended within 2 minutes"]
