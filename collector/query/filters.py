@@ -22,7 +22,7 @@ from collector.query.words import IdPrefix, QualifiedName, is_label, meaning_of
 from collector.usage.capacity.prices import Prices
 from collector.usage.envelopes.record import WorkloadKey
 from collector.util.errors import InquestError
-from collector.util.typed_times import format_time, parse_time
+from collector.util.typed_times import format_time, read_time
 
 MAX_VALUES, MAX_TERMS = 200, 20
 COUNT_FIELDS, LABEL_FIELD = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "state"), "label:"
@@ -277,8 +277,8 @@ def storable(text: str, limit: int = 400) -> str:
 def _parse_period(
     since: str | None, until: str | None, now: datetime, prefix: str = ""
 ) -> tuple[datetime | None, datetime | None]:
-    start = _time(f"{prefix}since", since, now, time.min) if since else None
-    end = _time(f"{prefix}until", until, now, time.max) if until else None
+    start = parse_time(f"{prefix}since", since, now, time.min) if since else None
+    end = parse_time(f"{prefix}until", until, now, time.max) if until else None
     if start and end and start > end:
         raise BadFilter(f"{prefix}since ({since}) is later than {prefix}until ({until}); swap them")
     return start, end
@@ -290,14 +290,14 @@ def format_began(start: datetime | None, end: datetime | None) -> str:
 
 def _parse_began(text: str, now: datetime) -> tuple[datetime | None, datetime | None]:
     first, dots, last = text.partition("..")
-    start, end = (_time("began", part, now, time.min) if part.strip() else None for part in (first, last))
+    start, end = (parse_time("began", part, now, time.min) if part.strip() else None for part in (first, last))
     if not dots or (start and end and start > end):
         raise BadFilter(f"began is {text[:80]!r}; give the earlier time, two dots and the later time, such as 2h..1h")
     return start, end
 
 
-def _time(name: str, text: str, now: datetime, time_of_day: time) -> datetime:
-    if at := parse_time(text, now, time_of_day):
+def parse_time(name: str, text: str, now: datetime, time_of_day: time) -> datetime:
+    if at := read_time(text, now, time_of_day):
         return at
     raise BadFilter(
         f"{name} is {text[:80]!r}; give now, an age such as 2h or 7d, a date, or a time such as 2026-12-25T06:00Z"
@@ -316,9 +316,8 @@ def _at_most(limit: int, name: str, given: Iterator[str]) -> tuple[str, ...]:
 
 
 def _words(text: str) -> tuple[str, ...]:
-    if is_label(phrase := " ".join(text.lower().split())):
-        return (phrase,)
-    return _at_most(MAX_TERMS, "text", (storable((match[1] or match[2]).lower()) for match in _WORD.finditer(text)))
+    words = _at_most(MAX_TERMS, "text", (storable((match[1] or match[2]).lower()) for match in _WORD.finditer(text)))
+    return (phrase,) if is_label(phrase := " ".join(words)) else words
 
 
 def _selector(given: Iterable[str]) -> tuple[Requirement, ...]:

@@ -10,7 +10,7 @@ _MAX_LENGTH = 64
 _ZONE = re.compile(r"(?<=\d) ?(?:(?:UTC|GMT)|(?:UTC|GMT)? ?([-+ ])(\d\d?)(?::?(\d\d))?(?: UTC)?)$")
 
 
-def parse_time(text: str, now: datetime, time_of_day: time) -> datetime | None:
+def read_time(text: str, now: datetime, time_of_day: time) -> datetime | None:
     """A date alone gets `time_of_day`, and a time without a zone is in UTC."""
     text = " ".join(text.replace("\N{MINUS SIGN}", "-").lower().split())
     if text == "now":
@@ -30,7 +30,7 @@ def parse_time(text: str, now: datetime, time_of_day: time) -> datetime | None:
 
 
 def format_time(at: datetime) -> str:
-    """For a URL. Keeps a fraction of a second, so that `parse_time` gives the same time."""
+    """For a URL. Keeps a fraction of a second, so that `read_time` gives the same time."""
     return at.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
