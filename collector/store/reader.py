@@ -24,7 +24,6 @@ from collector.store.db.database import Database
 from collector.store.db.search import Search
 from collector.store.incidents import alert_backlog, counting, coverage, folded, listing, node_series, unsampled
 from collector.store.incidents.feed import POLL_SECONDS, Feed
-from collector.store.incidents.folded import FIRST_PAGE, Folding, PagePosition
 from collector.store.usage import capacity, envelopes, stats
 from collector.usage.capacity.gpus import GpuLevels
 from collector.usage.capacity.stats import Pending, Stats
@@ -63,8 +62,13 @@ class Reader:
         return Page([as_requested(incident, filters) for incident in await self._restrict(page.incidents)], page.next)
 
     async def grouped(
-        self, filters: Filter, *, limit: int, folding: Folding = Folding.STORMS, position: PagePosition = FIRST_PAGE
-    ) -> tuple[list[IncidentRow], PagePosition | None]:
+        self,
+        filters: Filter,
+        *,
+        limit: int,
+        folding: folded.Folding = folded.Folding.STORMS,
+        position: folded.PagePosition = folded.FIRST_PAGE,
+    ) -> tuple[list[IncidentRow], folded.PagePosition | None]:
         """A page of rows, with similar incidents folded into one row, and the position of the next page."""
         page = await folded.read_page(search := self._search(filters), folding, limit, position)
         incidents = await self._restrict(await listing.load(search, list(page.folds), Incident))

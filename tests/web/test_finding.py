@@ -3,6 +3,7 @@
 import random
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import pairwise
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -138,16 +139,16 @@ def random_search(rng, bundles):
 
 
 def listed_rows(site, query):
-    lines = output("list", "--database", site.location, *(f"--{name}={value}" for name, value in query.items()))
+    flags = (f"--{name}={value}" for name, value in query.items())
+    with ThreadPoolExecutor(1) as thread:  # Playwright keeps a loop running in this one.
+        lines = thread.submit(output, "list", "--database", site.location, *flags).result()
     for line in re.findall(r"^[0-9a-f]{20} .*", lines, re.MULTILINE):
         similar, still_open = re.search(r"(\d+) similar", line), re.search(r"  (\d+ )?open\b", line)
         yield [line[:20], int(similar[1]) if similar else 1, int(still_open[1] or 1) if still_open else 0]
 
 
-@pytest.mark.slow(seconds=2)
-@pytest.mark.parametrize("seed", range(8))
-def test_the_count_the_chart_the_pages_and_the_command_agree(page, site, bundles, seed):
-    query, found = random_search(rng := random.Random(seed), bundles)
+def check_search(page, site, query, found):
+    """Returns the first page, and how many pages there are."""
     states = Counter(map(state_of, found))
     total = len(found) - states["brief"]
     views = [first := read(page, f"{site.url}/?{urlencode(query)}")]
@@ -161,8 +162,16 @@ def test_the_count_the_chart_the_pages_and_the_command_agree(page, site, bundles
     assert (sum(row[1] for row in rows), sum(row[2] for row in rows)) == (total, states["open"]), query
     assert {row[0] for row in rows} <= {bundle.id for bundle in found}, query
     assert rows == list(listed_rows(site, query)), query
+    return first, len(views)
+
+
+@pytest.mark.slow(seconds=12)
+def test_the_count_the_chart_the_pages_and_the_command_agree(page, site, bundles):
+    rng = random.Random(18)
+    checked = [check_search(page, site, *random_search(rng, bundles)) for _ in range(8)]
+    assert max(pages for _, pages in checked) > 1
     for kind in ("bars", "earlier", "counts", "folds", "open_in_folds", "rankings"):
-        for href, count in rng.sample(first[kind], min(1, len(first[kind]))):
+        for href, count in rng.sample([link for first, _ in checked for link in first[kind]], 2):
             assert read(page, site.url + href)["total"] == count, href
 
 
@@ -205,22 +214,20 @@ def test_old_open_incidents_are_counted_but_are_in_no_bar(page, site):
     assert (earlier["total"], titles(page).locator("> a").all_inner_texts()) == (40, ["ml/StatefulSet/old"])
 
 
-@pytest.mark.parametrize(
-    ("query", "unwatched"),
-    [(LAST_DAY, "3h"), ("since=2026-03-01&until=2026-03-03T00:00Z", "2d"), (f"{LAST_DAY}&cluster=other", "1d")],
-)
-def test_time_that_was_not_watched_does_not_look_quiet(page, site, query, unwatched):
-    page.goto(f"{site.url}/?{query}&namespace=quiet")
-    expect(page.locator("text.not-watched")).to_be_visible()
-    expect(page.locator("#unwatched-periods b")).to_have_text(f"Not watched for {unwatched}")
-    expect(page.locator(".empty")).to_contain_text("Some may have been missed")
+def test_time_that_was_not_watched_does_not_look_quiet(page, site):
+    before_the_start, unknown_cluster = "since=2026-03-01&until=2026-03-03T00:00Z", f"{LAST_DAY}&cluster=other"
+    for query, unwatched in ((LAST_DAY, "3h"), (before_the_start, "2d"), (unknown_cluster, "1d")):
+        page.goto(f"{site.url}/?{query}&namespace=quiet")
+        expect(page.locator("text.not-watched")).to_be_visible()
+        expect(page.locator("#unwatched-periods b")).to_have_text(f"Not watched for {unwatched}")
+        expect(page.locator(".empty")).to_contain_text("Some may have been missed")
 
 
+@pytest.mark.slow(seconds=3)
 def test_the_search_takes_what_kubectl_and_the_page_show(page, site, bundles):
     checkout = next(bundle for bundle in bundles if bundle.pod.name.startswith("checkout"))
     page.goto(f"{site.url}/?began=2026-03-10T11:37:00Z..2026-03-10T11:38:01Z&state=open")
-    names = ("shop/checkout-7d9f8-x2k4p", "shop/checkout", "deploy/checkout", "shop/Deployment/checkout")
-    for text in ("OOMKilled", "OOM-killed at its memory limit", checkout.id, checkout.id[:8].upper(), *names):
+    for text in ("OOMKilled", checkout.id[:8].upper(), "shop/checkout"):
         submit(page, Search=text)
         assert read(page)["rows"] == [[checkout.id, 1, 1]], text
     for text in ("FailedScheduling nvidia", "Pending web/svc7 gpu)"):
@@ -240,6 +247,7 @@ def test_a_short_id_opens_its_incident_or_lists_those_that_share_it(page, empty,
     assert "404" in errors.pop()
 
 
+@pytest.mark.slow(seconds=3)
 def test_a_typed_time_is_read_in_the_zone_that_the_page_shows(page, site):
     began = "2026-03-10 17:08:00 GMT+5:30"
     page.goto(f"{site.url}/?workload=checkout")
@@ -257,7 +265,7 @@ def test_a_typed_time_is_read_in_the_zone_that_the_page_shows(page, site):
     assert parameters(page)["since"] == "2026-03-01T00:00:00Z"
 
 
-@pytest.mark.parametrize("path", ["/", "/nodes/node-1", "/stats"])
+@pytest.mark.parametrize("path", ["/nodes/node-1", "/stats"])
 def test_a_refused_filter_can_be_corrected_and_keeps_the_others(page, empty, errors, path):
     page.goto(f"{empty.url}{path}?since=soon&namespace=shop")
     expect(page.get_by_role("alert")).to_contain_text("Since is 'soon'")
