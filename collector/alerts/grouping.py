@@ -10,7 +10,7 @@ from collector.alerts.state import Alert, AlertGroup, DeliveryMode, SinkState
 from collector.incidents.model.bundle import Incident
 from collector.incidents.model.causes import Category, Cause, Severity
 from collector.kube.meta import latest
-from collector.query.grouping import group_key_of
+from collector.query.grouping import family_of
 
 # Failures this close together are a burst.
 _BURST_WINDOW = timedelta(minutes=5)
@@ -28,7 +28,8 @@ def candidate_groups(mode: DeliveryMode, alert: Alert) -> dict[str, GroupKind]:
     incident, severity = alert.incident, alert.rule.severity if mode.grouping == "always" else ""
     if incident.node and is_unplanned_node_loss(incident):
         return {_key("loss", incident.cluster, incident.node, severity): "loss"}
-    by_workload: dict[str, GroupKind] = {_key("workload", *group_key_of(incident), severity): "workload"}
+    workload = incident.cluster, incident.namespace, family_of(incident), incident.cause.value
+    by_workload: dict[str, GroupKind] = {_key("workload", *workload, severity): "workload"}
     if mode.grouping == "bursts" and incident.node:
         return by_workload | {_key("node", incident.cluster, incident.node): "node"}
     return {} if mode.grouping == "never" else by_workload

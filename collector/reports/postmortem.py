@@ -31,9 +31,8 @@ class PostmortemItem:
     @property
     def subject(self) -> str:
         bundle = self.bundle
-        group = (
-            f"{self.count:,} similar incidents in {titles.in_namespace(bundle.namespace, grouping.family_of(bundle))}"
-        )
+        workload = titles.in_namespace(bundle.namespace, grouping.group_key_of(bundle).family)
+        group = f"{self.count:,} similar incidents in {workload}"
         return group if self.count > 1 else titles.subject(bundle)
 
     @property
@@ -97,7 +96,7 @@ class PostmortemBuilder:
 
     def finish(self) -> Postmortem:
         totals, sizes = self._totals, self._group_sizes
-        findings = self._findings(grouping.rows_of(self._bundles.values(), sizes))
+        findings = self._findings(grouping.representatives(self._bundles.values(), sizes))
         hidden = sum(1 if size >= grouping.MIN_GROUP_SIZE else size for size in sizes.values()) - len(findings)
         brief_waits = totals.incidents - sizes.total()
         omitted = [f"{hidden:,} smaller or older findings are counted but not shown."] * bool(hidden)
@@ -118,7 +117,7 @@ class PostmortemBuilder:
             follow_ups=_findings_by_sentence((text, finding) for finding in findings for text in finding.follow_ups),
         )
 
-    def _findings(self, rows: Iterable[grouping.IncidentRow]) -> list[PostmortemItem]:
+    def _findings(self, rows: Iterable[grouping.Representative]) -> list[PostmortemItem]:
         largest = sorted(rows, key=lambda row: -row.count)
         shown = sorted(largest[:_MAX_FINDINGS], key=lambda row: (row.incident.first_seen, bool(row.incident.caused_by)))
         labels = {row.incident.id: f"finding {number}" for number, row in enumerate(shown, 1)}

@@ -13,7 +13,7 @@ from collector.cli.output.other_findings import OtherFindings
 from collector.config.file import Config
 from collector.incidents.model.bundle import Bundle
 from collector.pipeline import replay
-from collector.query.grouping import group_similar
+from collector.query.folding import folded
 from collector.reports.formats import FORMATS
 from collector.reports.postmortem import PostmortemBuilder
 from collector.util import humanize
@@ -48,14 +48,14 @@ async def command(paths: tuple[Path, ...], output: str, cluster: str, config: Co
     elif output == "text":
         _print_in_full(bundles)
     else:
-        listing.print_table(group_similar(bundles, keep_brief=True).rows, wide=output == "wide")
+        listing.print_table(folded(bundles), wide=output == "wide")
     for line in others.lines(bundles, redactor):
         click.echo(humanize.printable(line), err=True)
 
 
 def _print_in_full(bundles: list[Bundle]) -> None:
     if len(bundles) > 1:
-        listing.print_table(group_similar(bundles, keep_brief=True).rows, wide=False)
+        listing.print_table(folded(bundles), wide=False)
     separator = ["", "-" * 60] if len(bundles) > 1 else []
     for bundle in bundles[:_MAX_IN_FULL]:
         click.echo("\n".join([*separator, *detail.render(bundle, bundles)]))

@@ -13,7 +13,7 @@ from collector.cli.flags import serving
 from collector.cli.output import listing
 from collector.pipeline.replay import replay
 from collector.query.filters import Filter
-from collector.query.grouping import ungrouped
+from collector.query.folding import IncidentRow
 from collector.redaction.redactor import Redactor
 from collector.sources.files import inputs
 from collector.store.db.schema import open_for_writing
@@ -40,7 +40,7 @@ async def command(server: WebServer, database: str | None) -> None:
             recorded = inputs.observations([recording])
             await replay(recorded, Writer(store), cluster="demo", redactor=Redactor(), independent=True)
         incidents = (await Reader(store).page(Filter(clusters=("demo",)), limit=100)).incidents
-        listing.print_table(ungrouped(incidents).rows, wide=False)
+        listing.print_table(list(map(IncidentRow, incidents)), wide=False)
         example = next(incident for incident in incidents if incident.occurrences > 1)
         click.echo("\nThese failures were caused and recorded on a real cluster. In another terminal, try:\n")
         click.echo(f"  {_inquest('show', example.id, '--server', server.url)}")
