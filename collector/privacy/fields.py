@@ -81,6 +81,7 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
         _NODE: "node",
         _CONTAINER: "container",
         Content.LABELS: "labels",
+        NameKind.NAME: "team",
     },
     bundle.Bundle: {_NESTED: "scheduling eviction oom signals timeline evidence gaps device_fault", _PUBLIC: "digests"},
     bundle.PodRef: {**_POD_OF_ANY_NAMESPACE, NameKind.UID: "uid"},

@@ -269,6 +269,7 @@ class Incident(msgspec.Struct, kw_only=True):
     recovery: Recovery | None = None
     withdrawn: bool = False
     pin: Pin | None = None
+    team: str | None = None  # The value of the team's label on the workload or, failing that, on its namespace.
 
     def headline(self) -> "Incident":
         return Incident(**{name: getattr(self, name) for name in Incident.__struct_fields__})
