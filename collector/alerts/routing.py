@@ -69,7 +69,7 @@ def _requests_cause(match: Match, cause: Cause, default_severity: Severity | Non
 
 
 def _matches(match: Match, requirements: Sequence[Requirement], incident: Incident) -> bool:
-    for field in ("cluster", "namespace", "category", "cause"):
+    for field in ("cluster", "namespace", "team", "category", "cause"):
         if (allowed := getattr(match, field)) and getattr(incident, field) not in _as_tuple(allowed):
             return False
     return all(requirement.matches(incident.labels) for requirement in requirements)

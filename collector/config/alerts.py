@@ -34,6 +34,7 @@ class SinkSettings(ConfigSection, frozen=True, kw_only=True, tag_field="type"):
 class Match(ConfigSection, frozen=True, kw_only=True):
     cluster: str | tuple[str, ...] = ()
     namespace: str | tuple[str, ...] = ()
+    team: str | tuple[str, ...] = ()
     labels: dict[str, str] = {}
     selector: str = ""
     category: _Category | tuple[_Category, ...] = ()

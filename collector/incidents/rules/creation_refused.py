@@ -85,12 +85,21 @@ def _besides_raising_quota(named: dict[str, str]) -> str:
     return f"{lower}, because the pod alone needs more than the whole quota"
 
 
+def refuser_of(message: str) -> str:
+    """With its name, if the message gives one."""
+    match, refuser, _ = _match(message)
+    name = match.groupdict().get("name")
+    return f"the {refuser.partition(' ')[2]} {name}" if name and refuser != _CHECK else refuser
+
+
+def _match(message: str) -> tuple[re.Match[str], str, str]:
+    return next((match, who, advice) for pattern, who, advice in _REFUSERS if (match := re.search(pattern, message)))
+
+
 def explain_refused_creation(
     record: FailureRecord, refusal: ObservedEvent, *, has_stopped: bool
 ) -> tuple[Verdict, Explanation]:
-    match, refuser, advice = next(
-        (match, who, advice) for pattern, who, advice in _REFUSERS if (match := re.search(pattern, refusal.text))
-    )
+    match, refuser, advice = _match(refusal.text)
     namespace, named = record.about.namespace, match.groupdict()
     controller = record.workload or f"{record.about.kind}/{record.about.name}"
     detail = humanize.one_line(
