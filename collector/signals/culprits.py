@@ -1,7 +1,8 @@
 """Finds what used up a node's resource. The culprit can differ from the evicted pod, and can be outside all pods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
@@ -21,6 +22,8 @@ _MIN_SHARE = 0.1
 # A signal is low below this fraction of the capacity, or below this multiple of a threshold.
 _LOW_FRACTION, _THRESHOLD_MARGIN = 0.3, 1.5
 _FRESH_SECONDS = 30
+# A culprit is obvious only if the pods explain this much of the shortage, and it leads the next pod by this factor.
+_MIN_PODS_SHARE, _LEAD = 0.5, 2
 
 
 class Consumer(msgspec.Struct, kw_only=True):
@@ -50,6 +53,7 @@ class Culprits:
     outside: OutsidePods | None = None
     blamed: PodUsage | None = None  # The pod to change.
     is_node_sampled: bool = True
+    obvious: PodUsage | None = None  # The blamed pod, if nothing else comes close.
 
 
 def shows_shortage(signal: str, series: SeriesByName, thresholds: Thresholds, at: int) -> bool:
@@ -72,8 +76,7 @@ def find_culprits(
     sampled = [pod for pod in snapshot.present if pod.last(at)]
     unsampled = [pod for pod in snapshot.present if not pod.last(at)]
     top = max(sampled, key=lambda pod: (pod.usage(at), pod.key), default=None)
-    rates = [(growth[0] / growth[1], pod) for pod in sampled if (growth := pod.growth(at)) and growth[0] > 0]
-    fastest = max(rates, key=lambda rate: (rate[0], rate[1].key), default=(0, None))[1]
+    fastest = _fastest(sampled, at)
     signal = next((name for name in signals if shows_shortage(name, series, thresholds, at)), None)
     if signal is None or top is None:
         is_node_sampled = any(map(series.get, signals))
@@ -89,17 +92,30 @@ def find_culprits(
         min_share = 0.5 if unsampled else _MIN_SHARE
         return (pod.usage(at, filesystem) or 0) >= used * min_share and bool(capacity or not unsampled)
 
-    def above_request(pod: PodUsage) -> int:
-        return (pod.usage(at) or 0) - (pod.request or 0) * snapshot.measure.is_ranked_by_request
-
+    above_request = partial(_above_request, snapshot)
     # Allocatable memory is the cgroup of all pods, so none of it is used outside the pods.
     can_compare = all(pod.points for pod in unsampled) and signal != names.ALLOCATABLE_MEMORY
     outside = _outside(snapshot, points, capacity, filesystem) if capacity and can_compare else None
-    suspects = [] if outside else [pod for pod in sampled if is_notable(pod) and above_request(pod) > 0]
+    over = [] if outside else [pod for pod in sampled if is_notable(pod) and above_request(pod) > 0]
     # A fast-growing pod comes first, because a large pod with steady usage took nothing new.
-    is_growing = fastest in suspects and fastest and (fastest.growth(at) or (0, 0))[0] > (fastest.usage(at) or 0) * 0.2
-    blamed = fastest if is_growing else max(suspects, key=lambda pod: (above_request(pod), pod.key), default=None)
-    return Culprits(top, fastest, unsampled, True, is_notable(top), outside, blamed)
+    is_growing = fastest in over and fastest and (fastest.growth(at) or (0, 0))[0] > (fastest.usage(at) or 0) * 0.2
+    blamed = fastest if is_growing else max(over, key=lambda pod: (above_request(pod), pod.key), default=None)
+    is_shared = capacity and can_compare and _outside(snapshot, points, capacity, filesystem, _MIN_PODS_SHARE)
+    obvious = blamed if blamed and not is_shared and _leads(snapshot, blamed, sampled, used) else None
+    return Culprits(top, fastest, unsampled, True, is_notable(top), outside, blamed, obvious=obvious)
+
+
+def suspects(snapshot: NodeUsageSnapshot) -> list[PodUsage]:
+    """The pods that can be an obvious culprit: the one furthest above its request, and the fastest to grow."""
+    sampled = [pod for pod in snapshot.present if pod.last(snapshot.at)]
+    furthest = max(sampled, key=lambda pod: (_above_request(snapshot, pod), pod.key), default=None)
+    return [pod for pod in (furthest, _fastest(sampled, snapshot.at)) if pod]
+
+
+def stands_out(amount: int, others: Iterable[int], total: int) -> bool:
+    """Whether `amount` is a notable part of `total`, more than all the others together, and far above the next."""
+    rest = [other for other in others if other > 0]
+    return amount >= total * _MIN_SHARE and amount > sum(rest) and amount >= _LEAD * max(rest, default=0)
 
 
 def consumer(snapshot: NodeUsageSnapshot, pod_usage: PodUsage | None) -> Consumer | None:
@@ -117,9 +133,36 @@ def consumer(snapshot: NodeUsageSnapshot, pod_usage: PodUsage | None) -> Consume
     )
 
 
+def _fastest(pods: Iterable[PodUsage], at: int) -> PodUsage | None:
+    rates = [(growth[0] / growth[1], pod) for pod in pods if (growth := pod.growth(at)) and growth[0] > 0]
+    return max(rates, key=lambda rate: (rate[0], rate[1].key), default=(0, None))[1]
+
+
+def _above_request(snapshot: NodeUsageSnapshot, pod: PodUsage) -> int:
+    return (pod.usage(snapshot.at) or 0) - (pod.request or 0) * snapshot.measure.is_ranked_by_request
+
+
+def _leads(snapshot: NodeUsageSnapshot, pod: PodUsage, sampled: Sequence[PodUsage], used: int) -> bool:
+    """Whether the pod stands out by its usage above its request, or by the part of that usage that is new."""
+    if pod.request is None and snapshot.measure.is_ranked_by_request:
+        return False  # The pod's spec was not seen, so it may be within its request.
+
+    def new_above_request(candidate: PodUsage) -> int:
+        return min((candidate.growth(snapshot.at) or (0, 0))[0], _above_request(snapshot, candidate))
+
+    others = [other for other in sampled if other is not pod]
+    measures = (partial(_above_request, snapshot), new_above_request)
+    return any(stands_out(measure(pod), map(measure, others), used) for measure in measures)
+
+
 def _outside(
-    snapshot: NodeUsageSnapshot, points: Sequence[Point], capacity: int, filesystem: str | None
+    snapshot: NodeUsageSnapshot,
+    points: Sequence[Point],
+    capacity: int,
+    filesystem: str | None,
+    pods_share: float = _MAX_PODS_SHARE,
 ) -> OutsidePods | None:
+    """None if the pods explain at least `pods_share` of the shortage."""
     (start, before), (end, available) = points[0], points[-1]
     used, lost = capacity - available, before - available
 
@@ -132,8 +175,8 @@ def _outside(
     by_pods = sum(cap_to_filesystem(pod, max(value for _, value in pod.points)) for pod in remaining)
     if lost > capacity * _MIN_LOSS:
         grown = sum(cap_to_filesystem(pod, _max_growth_since(pod, start)) for pod in sampled)
-        return OutsidePods(usage=max(0, used - by_pods), lost=lost - grown) if grown < lost * _MAX_PODS_SHARE else None
-    return OutsidePods(usage=used - by_pods, lost=None) if by_pods < used * _MAX_PODS_SHARE else None
+        return OutsidePods(usage=max(0, used - by_pods), lost=lost - grown) if grown < lost * pods_share else None
+    return OutsidePods(usage=used - by_pods, lost=None) if by_pods < used * pods_share else None
 
 
 def _max_growth_since(pod: PodUsage, start: int) -> int:

@@ -1,10 +1,14 @@
 """The series of one incident, each with its source and its threshold or limit."""
 
+import math
 from datetime import UTC, datetime
 
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.bundle import Signal
+from collector.incidents.model.causes import Cause
 from collector.incidents.model.finding import AFTER, BEFORE, Finding
+from collector.kube import quantity
+from collector.kube.pod import PodSpec
 from collector.signals import names
 
 
@@ -41,3 +45,16 @@ def _set_threshold(signal: Signal, record: FailureRecord, finding: Finding) -> N
             signal.threshold, signal.threshold_source = line.value, line.source
     elif oom and oom.limit and finding.container and names.is_of_container(signal.name):
         signal.threshold, signal.threshold_source = oom.limit, "limit"
+    elif (
+        finding.verdict.cause is Cause.STORAGE_LIMIT and name == names.POD_STORAGE and (limit := _storage_limit(record))
+    ):
+        signal.threshold, signal.threshold_source = limit, "limit"
+
+
+def _storage_limit(record: FailureRecord) -> int | None:
+    """None if the pod has several limits, because the series is of the whole pod."""
+    spec = record.pod.spec if record.pod else PodSpec()
+    on_disk = (volume.empty_dir for volume in spec.volumes if volume.empty_dir and volume.empty_dir.medium != "Memory")
+    limits = [math.ceil(quantity.exact(volume.size_limit)) for volume in on_disk]
+    limits += (container.limit("ephemeral-storage") or 0 for container in spec.containers)
+    return sum(limits) if sum(map(bool, limits)) == 1 else None

@@ -83,16 +83,21 @@ def on_a_short_node(evidence: OomEvidence, autopsy: Autopsy | None) -> list[str]
         ]
     if split and part == "kernel":
         return [f"Find what holds {size(split.kernel)} of kernel memory on {node}, with `slabtop` on the node."]
-    by_pods = max((used for _, used in autopsy.curve), default=None)
-    # The victim was in a pod, and may have grown since the last sample.
-    is_victim_largest = any(autopsy.victim and first.pid == autopsy.victim.pid for first in autopsy.largest[:1])
-    may_be_daemon = autopsy.limit_hit == "node" and not is_victim_largest
-    if may_be_daemon and autopsy.limit and by_pods is not None and by_pods < autopsy.limit / 2:
+    if autopsy.limit and is_filled_by_daemon(autopsy):
+        by_pods = max(used for _, used in autopsy.curve)
         return [
             f"Look for a daemon among the largest processes of {node}, and add its usage to the kubelet's "
             f"systemReserved. Before the kill, all pods together held at most {size(by_pods)} of {size(autopsy.limit)}."
         ]
     return []
+
+
+def is_filled_by_daemon(autopsy: Autopsy) -> bool:
+    by_pods = max((used for _, used in autopsy.curve), default=None)
+    # The victim was in a pod, and may have grown since the last sample.
+    is_victim_largest = any(autopsy.victim and first.pid == autopsy.victim.pid for first in autopsy.largest[:1])
+    may_be_daemon = autopsy.limit_hit == "node" and not is_victim_largest
+    return may_be_daemon and by_pods is not None and by_pods < (autopsy.limit or 0) / 2
 
 
 def for_largest_pod(evidence: OomEvidence, autopsy: Autopsy | None) -> list[str]:

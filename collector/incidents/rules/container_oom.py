@@ -13,7 +13,7 @@ from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.bundle import Kill, Oom
 from collector.incidents.model.causes import Category, Cause
 from collector.incidents.model.finding import Explanation, Verdict
-from collector.incidents.rules import autopsy, autopsy_advice, limit_hit, node_shortage, recreating
+from collector.incidents.rules import autopsy, autopsy_advice, culprit, limit_hit, node_shortage, recreating
 from collector.incidents.rules.growth_phrases import growth_rate
 from collector.incidents.rules.kill_detail import kill_detail
 from collector.incidents.rules.oom_cause import AllPodsVerdict
@@ -54,9 +54,10 @@ def explain(record: FailureRecord, kills: Kills, snapshot: NodeUsageSnapshot | N
     thresholds = record.node_history.thresholds_at(kill.at)
     exhausted = limit_hit.find(evidence, kills.verdict)
     findings = autopsy.autopsy_of(evidence, kills.verdict, kills.detailed)
-    too_sudden = snapshot is not None and not _samples_show_shortage(record, snapshot, usage, thresholds)
-    snapshot = None if too_sudden else snapshot
-    culprits = find_culprits(snapshot, _SIGNALS, record.curves, thresholds) if snapshot else Culprits()
+    was_sampled = snapshot is not None
+    snapshot, culprits = _shortage(evidence, snapshot, thresholds)
+    named = culprit.of_kill(evidence, findings, snapshot, culprits) if cause is Cause.NODE_MEMORY else None
+    too_sudden = was_sampled and snapshot is None and named is None
     oom = Oom(
         limit=kill.limit,
         request=kill.request,
@@ -74,6 +75,7 @@ def explain(record: FailureRecord, kills: Kills, snapshot: NodeUsageSnapshot | N
         limit_hit=exhausted.limit_hit,
         limit_hit_certainty=exhausted.certainty,
         autopsy=findings,
+        culprit=named,
     )
     each_kill = [kill for kill, _ in kills.detailed]
     reasoning = [
@@ -96,16 +98,25 @@ def explain(record: FailureRecord, kills: Kills, snapshot: NodeUsageSnapshot | N
     else:
         steps = _advice_on_a_short_node(evidence, kills.verdict, oom, snapshot, culprits)
     steps = chain(steps, autopsy_advice.for_jvm(findings), autopsy_advice.for_children(each_kill))
-    return Explanation(_summary(evidence, kills, oom), list(steps), reasoning, ruled_out, oom=oom)
+    summary = _summary(evidence, kills, oom) + (f" {culprit.describe(record, named)}" if named else "")
+    return Explanation(summary, list(steps), reasoning, ruled_out, oom=oom)
 
 
-def _samples_show_shortage(
-    record: FailureRecord, snapshot: NodeUsageSnapshot, usage: RunUsage, thresholds: Thresholds
-) -> bool:
+def _shortage(
+    evidence: OomEvidence, snapshot: NodeUsageSnapshot | None, thresholds: Thresholds
+) -> tuple[NodeUsageSnapshot | None, Culprits]:
+    """The pods' usage and whom it blames. Without a snapshot if the samples do not show the shortage."""
+    record, curves = evidence.record, evidence.record.curves
+    if snapshot is None or not any(shows_shortage(signal, curves, thresholds, snapshot.at) for signal in _SIGNALS):
+        return None, Culprits()
     # The kubelet caches a pod's usage apart from its containers', and after a spike the pod's can lag.
     own = next((pod.usage(snapshot.at) for pod in snapshot.pods if pod.key == record.key), None)
-    is_behind = (usage.last or 0) > 2 * (own or 0)
-    return not is_behind and any(shows_shortage(signal, record.curves, thresholds, snapshot.at) for signal in _SIGNALS)
+    if (evidence.usage.last or 0) <= 2 * (own or 0):
+        return snapshot, find_culprits(snapshot, _SIGNALS, curves, thresholds)
+    snapshot = culprit.with_container_usage(evidence, snapshot)
+    culprits = find_culprits(snapshot, _SIGNALS, curves, thresholds)
+    # The other pods' samples may lag too, so they can only confirm that this pod is to blame.
+    return (snapshot, culprits) if culprits.obvious and culprits.obvious.key == record.key else (None, Culprits())
 
 
 def _pattern(kill: Termination, cause: Cause, usage: RunUsage) -> UsagePattern | None:
@@ -242,18 +253,29 @@ def _advice_on_a_short_node(
     node, container = the_node(record), container_to_edit(record, evidence.container)
     is_blamed = culprits.blamed is not None and culprits.blamed.key == record.key
     anew = recreating.for_own_pod(record)
+    named, blamed = oom.culprit, culprits.blamed
+    if named and not (blamed and (blamed.namespace, blamed.name) == (named.namespace, named.name)):
+        # The samples are older than the evidence that names the culprit.
+        snapshot, is_blamed = None, culprit.is_own(record, named)
     if by_autopsy := autopsy_advice.on_a_short_node(evidence, oom.autopsy):
         yield from by_autopsy
     # The usual advice for a pod to blame is to raise its request towards its limit, which no such node could fit.
     elif snapshot and (culprits.outside or culprits.blamed) and not (is_blamed and evidence.is_limit_above_allocatable):
-        yield from node_shortage.advice(snapshot, culprits, node)
-    elif evidence.is_limit_above_allocatable:
+        # Only the record tells a bare pod with a critical priority from a static pod.
+        ending = anew * is_blamed
+        yield from (step.removesuffix(ending) + ending for step in node_shortage.advice(snapshot, culprits, node))
+    elif evidence.is_limit_above_allocatable and (is_blamed or not named):
         yield (
             f"Set the memory request of {container} to its real usage, so that it is scheduled to a node with that "
             f"much room. If it needs more than {humanize.size(evidence.allocatable or 0)}, use a larger node.{anew}"
         )
     elif by_autopsy := autopsy_advice.for_largest_pod(evidence, oom.autopsy):
         yield from by_autopsy
+    elif named:
+        yield (
+            f"Set the memory request of pod {named.namespace}/{named.name} to its real usage, and its limit close to "
+            f"that. It held {humanize.size(named.usage)} just before the kill."
+        )
     elif snapshot:
         yield from node_shortage.advice(snapshot, culprits, node)
     elif by_pods:

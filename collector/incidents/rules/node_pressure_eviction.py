@@ -9,7 +9,7 @@ from collector.incidents.model.bundle import Eviction
 from collector.incidents.model.causes import Cause
 from collector.incidents.model.finding import Explanation
 from collector.incidents.parsers import kubelet
-from collector.incidents.rules import node_shortage, recreating
+from collector.incidents.rules import culprit, node_shortage, recreating
 from collector.incidents.rules.phrases import the_node, the_template
 from collector.incidents.rules.removals import FAILURE_KEY, Removal
 from collector.kube import requests
@@ -174,6 +174,7 @@ def _add_ranking(record: FailureRecord, snapshot: NodeUsageSnapshot, removal: Re
     culprits = find_culprits(snapshot, signals, record.curves, thresholds)
     eviction.top_consumer, eviction.outside_pods = consumer(snapshot, culprits.top), culprits.outside
     eviction.fastest_growing = consumer(snapshot, culprits.fastest)
+    eviction.culprit = culprit.by_samples(record, snapshot, culprits)
     return culprits
 
 
