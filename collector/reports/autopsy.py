@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from collector.incidents.model.autopsy import Autopsy, ProcessMemory
 from collector.incidents.model.bundle import Bundle, Signal
+from collector.kernel.reports import MAX_PODS
 from collector.reports import charts
 from collector.reports.figures import LIMIT_NAMES
 from collector.reports.table import Table, amount_cells, and_more
@@ -66,7 +67,7 @@ def pods(bundle: Bundle) -> Table:
         (f"{pod.namespace}/{pod.name}" if pod.name else None, *amount_cells("bytes", pod.usage, pod.request))
         for pod in (autopsy.largest_pods if autopsy else ())
     ]
-    return Table(("Pod", "Usage", "Request"), rows)
+    return Table(("Pod", "Usage", "Request"), rows, "and perhaps smaller pods" if len(rows) >= MAX_PODS else "")
 
 
 def signals(bundle: Bundle) -> Iterator[Signal]:

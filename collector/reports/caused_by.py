@@ -7,7 +7,8 @@ from collector.incidents.rules import node_shortage
 from collector.incidents.rules.autopsy_advice import is_filled_by_daemon
 from collector.incidents.rules.creation_refused import refuser_of
 from collector.placement import units
-from collector.placement.sheet import distance
+from collector.placement.model import Blocker
+from collector.placement.sheet import distance, label
 from collector.privacy.fields import HIDDEN
 from collector.reports import figures
 from collector.reports.table import and_more
@@ -75,7 +76,7 @@ def _of_shortage(bundle: Bundle, shortage: Eviction | Oom, node: str) -> str:
     if (top := shortage.top_consumer) and top.namespace != HIDDEN:
         used = node_shortage.amount(top.usage, measure)
         return f"Not certain. Of the sampled pods, pod {top.namespace}/{top.name} used the most: {used}."
-    return f"Not known. No sample shows which pod caused the shortage on {node}."
+    return f"Not known. No sample shows what caused the shortage on {node}."
 
 
 def _of_culprit(bundle: Bundle, culprit: Culprit, measure: UsageMetric) -> str:
@@ -130,7 +131,13 @@ def _of_rejection(scheduling: Scheduling) -> str | None:
         reason = max(scheduling.reasons, key=lambda reason: reason.nodes or 0, default=None)
         said = humanize.one_line(reason.reason if reason else scheduling.message)
         return f'The scheduler says "{said}".' if said else None
-    blocker, node = closest.blockers[0], f"Node {closest.name} is the closest fit"
+    first, *others = closest.blockers
+    more = list(dict.fromkeys(label(other) for other in others if label(other) != label(first)))
+    also = f" That node is also blocked by {humanize.and_list(more)}." if more else ""
+    return _of_blocker(first, f"Node {closest.name} is the closest fit") + also
+
+
+def _of_blocker(blocker: Blocker, node: str) -> str:
     if blocker.resource is None or blocker.requested is None or blocker.filter == "DynamicResources":
         return f"{node}, and fails the filter {blocker.filter}: {humanize.one_line(blocker.detail)}."
     needed, free = (units.show(blocker.resource, amount or 0) for amount in (blocker.requested, blocker.available))

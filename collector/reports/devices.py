@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from collector.incidents.model.bundle import Bundle
+from collector.incidents.rules.device_fault import MAX_PODS
 
 
 def numbers(bundle: Bundle) -> Iterator[tuple[str, object]]:
@@ -21,6 +22,8 @@ def numbers(bundle: Bundle) -> Iterator[tuple[str, object]]:
         for pod in fault.pods:
             code = f" with exit code {pod.exit_code}" if pod.exit_code else ""
             yield f"Pod {pod.namespace}/{pod.name}", f"{_words(pod.outcome)}{code} at {pod.at:%H:%M:%S}"
+        if len(fault.pods) >= MAX_PODS:
+            yield "Other pods", f"only the first {MAX_PODS} are kept"
 
 
 def _words(value: str) -> str:

@@ -1,7 +1,8 @@
 """Builds the tables and notes on GPU-hours and prices, for `inquest stats` and the stats page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from collector.reports.linking import Link, Target
 from collector.reports.table import Table, and_more, duration_cell
 from collector.usage.capacity.cards import UNKNOWN_MODEL
 from collector.usage.capacity.gpu_hours import FIGURES, GpuFigure, GpuFigures, GpuHours, GpuHoursReport
@@ -19,8 +20,11 @@ def reports(stats: Stats) -> Iterator[tuple[bool, GpuHoursReport]]:
         yield from both
 
 
-def by_team(report: GpuHoursReport) -> Table:
-    rows = [(_name(team.team), *map(_hours_and_cost, _figures(team))) for team in report.by_team[:_SHOWN_TEAMS]]
+def by_team(report: GpuHoursReport, filters: Mapping[str, object] | None = None) -> Table:
+    rows = [
+        (_team_cell(team.team, filters), *map(_hours_and_cost, _figures(team)))
+        for team in report.by_team[:_SHOWN_TEAMS]
+    ]
     rows += [("all teams", *map(_hours_and_cost, _figures(report.total)))] * (len(rows) > 1)
     return Table(("Team", *_TITLES.values()), rows, and_more(len(report.by_team) - _SHOWN_TEAMS, ", which JSON has"))
 
@@ -100,6 +104,10 @@ def _hours_and_cost(hours: GpuHours) -> str | None:
 
 def _name(team: str | None) -> str:
     return team or "team not recorded"
+
+
+def _team_cell(team: str | None, filters: Mapping[str, object] | None) -> str:
+    return Link(team, Target(("/stats",), {**(filters or {}), "team": team})) if team else _name(team)
 
 
 def _model(model: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from collector.incidents.model.queue import Queue
 from collector.placement import units
+from collector.util import humanize
 
 
 def numbers(queue: Queue) -> Iterator[tuple[str, object]]:
@@ -21,6 +22,8 @@ def numbers(queue: Queue) -> Iterator[tuple[str, object]]:
         known = (f"{units.show(resource, amount)} {name}" for name, amount in amounts.items() if amount is not None)
         yield resource + (f" ({shortage.flavor})" if shortage.flavor else ""), ", ".join(known) or "not in the quota"
         for holder in shortage.holders:
-            yield f"{units.show(resource, holder.amount)} {'borrowed' if holder.borrows else 'held'} by", holder
+            yield f"{units.show(resource, holder.amount)} {'borrowed' if holder.borrows else 'held'} by", str(holder)
+        if shortage.holders_omitted:
+            yield f"More {resource} held by", humanize.plural(shortage.holders_omitted, "other job")
     for check in queue.checks:
         yield f"Admission check {check.name}", check.state

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.privacy.fields import HIDDEN
 from collector.query.related import RelatedIncidents, WorkloadImpact
+from collector.reports import linking
 from collector.reports.table import Table, amount_cells, and_more, duration_cell
 from collector.signals import names
 from collector.util import humanize
@@ -52,7 +53,7 @@ def ranking(bundle: Bundle) -> Table:
 def chain(bundle: Incident, related: RelatedIncidents) -> tuple[list[tuple[int, Incident]], str]:
     """Returns the incidents to show, each with its depth, and a note on the omitted ones."""
     shown = [link for index, link in enumerate(related.chain) if index < _LINKS_SHOWN or link[1].id == bundle.id]
-    return shown, and_more(len(related.chain) - len(shown))
+    return shown, and_more(len(related.chain) - len(shown), ", or even more" * related.may_be_cut)
 
 
 def episode(related: RelatedIncidents) -> Iterator[str]:
@@ -68,12 +69,15 @@ def episode(related: RelatedIncidents) -> Iterator[str]:
     trigger = f" ({latest.trigger.replace('_', ' ')})" if latest.trigger else ""
     span = f" in {humanize.duration(last.first_seen - first.first_seen)}" if last is not first else ""
     pods, start = humanize.plural(len(related.episode), "pod"), humanize.timestamp(latest.started_at)
-    yield f"Node {latest.node} lost {pods}{span}. The episode began at {start}: {kind}{trigger}."
+    at_least = "at least " * related.may_be_cut
+    yield f"Node {latest.node} lost {at_least}{pods}{span}. The episode began at {start}: {kind}{trigger}."
     facts = (latest.pool and f"pool {latest.pool}", latest.instance_type, "spot" if latest.spot else None)
     if described := ", ".join(filter(None, facts)):
         yield f"Node details: {described}."
     events = dict.fromkeys(event for other in related.episode if other.episode for event in other.episode.events)
     yield from list(events)[:_ROWS_SHOWN]
+    if len(events) > _ROWS_SHOWN:
+        yield f"The JSON export has {humanize.plural(len(events) - _ROWS_SHOWN, 'more event')} of the node."
 
 
 def shared_episode(related: RelatedIncidents) -> str | None:
@@ -84,7 +88,12 @@ def shared_episode(related: RelatedIncidents) -> str | None:
 def recovery(related: RelatedIncidents) -> Table:
     if all(impact.workload.startswith("Pod/") for impact in related.impacts):
         return Table()
-    rows = [(impact.namespace, impact.workload, impact.pods, _recovered(impact)) for impact in related.impacts]
+    episode_id, rows = shared_episode(related), []
+    for impact in related.impacts:
+        in_namespace = linking.Link(impact.namespace, linking.to_incidents(namespace=impact.namespace))
+        workload = linking.Link(impact.workload, linking.to_workload(impact.namespace, impact.workload))
+        lost = linking.Link(impact.pods, linking.to_workload(impact.namespace, impact.workload, episode=episode_id))
+        rows.append((in_namespace, workload, lost, _recovered(impact)))
     return Table(("Namespace", "Workload", "Pods lost", "Ready again"), rows)
 
 

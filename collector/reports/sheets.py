@@ -74,7 +74,7 @@ def _describe(blockers: Sequence[Blocker], *, with_resource: bool) -> str:
     note = first.detail if same_detail else ""
     if first.holders and len(blockers) == 1:
         holders = (f"{pod.namespace}/{pod.name} ({show(pod.amount)})" for pod in first.holders[:_HOLDERS_SHOWN])
-        note = f"reserved by {', '.join(holders)}"
+        note = f"reserved by {', '.join(holders)}{' and others' * (len(first.holders) > _HOLDERS_SHOWN)}"
     prefix = f"{first.resource}: " if with_resource else ""
     return f"{prefix}needs {show(first.requested)}, has {free} free" + (f"; {note}" if note else "")
 

@@ -12,10 +12,14 @@ from collector.incidents.model.causes import CATEGORY_LABELS, Cause
 from collector.query import grouping
 from collector.reports import (
     autopsy,
+    caused_by,
     charts,
     envelopes,
+    failure_counts,
     figures,
     growth_chart,
+    linking,
+    markup,
     related_pods,
     sheets,
     titles,
@@ -39,6 +43,7 @@ def html_environment(*packages: str) -> Environment:
     environment = _environment(*packages, autoescape=True, finalize=_as_html)
     newline = Markup("\n")
     environment.filters["lines"] = lambda text: newline.join(map(humanize.printable, text.expandtabs().split("\n")))
+    environment.filters |= {"linked": markup.linked, "sentence": markup.sentence}
     return environment
 
 
@@ -57,7 +62,10 @@ def _environment(*packages: str, **settings: Any) -> Environment:
         "CAUSE_LABELS": {cause: cause.label for cause in Cause},
         "CATEGORY_LABELS": CATEGORY_LABELS,
         "autopsy": autopsy,
+        "caused_by": caused_by,
         "charts": charts,
+        "failure_counts": failure_counts,
+        "linking": linking,
         "envelopes": envelopes,
         "usage_charts": usage_charts,
         "figures": figures,

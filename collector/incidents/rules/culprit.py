@@ -61,7 +61,7 @@ def _by_largest_pods(record: FailureRecord, autopsy: Autopsy, total: int) -> Cul
     # Only the snapshot knows the pod's workload.
     known = (*(pod for snapshot in record.node_usage.values() for pod in snapshot.pods), *record.largest_pods.values())
     pod = next((pod for pod in known if (pod.namespace, pod.name) == (top.namespace, top.name)), None)
-    return pod and _culprit(record, pod, names.POD_MEMORY, top.usage, top.request, "kernel")
+    return _culprit(record, pod, names.POD_MEMORY, top.usage, top.request, "kernel") if pod else None
 
 
 def _by_own_usage(evidence: OomEvidence, autopsy: Autopsy | None) -> Culprit | None:

@@ -1,0 +1,64 @@
+"""Which words of a sentence become links or code."""
+
+import pytest
+
+from collector.privacy.mentions import qualified_names
+from collector.reports import caused_by, templating
+from collector.reports.linking import KnownNames, Link
+from tests.privacy.support import bundles_of
+from tests.support import cases
+from tests.support.documents import parse
+from tests.support.incidents import incident
+
+
+def links(text, bundle):
+    return [piece for piece in KnownNames(bundle).split(text) if isinstance(piece, Link)]
+
+
+@pytest.mark.parametrize(
+    ("text", "node", "linked"),
+    [
+        ("Pod shop/api left node-1.", "node-1", ["shop/api", "node-1"]),
+        ("Preempted by pod ml/big on node-10 or node-1.example.com", "node-1", ["ml/big"]),
+        ("Edit Deployment/web, and not Deployment/other.", "n1", ["Deployment/web"]),
+        ("Job/train in shop waits for Workload/job-train in shop.", "n1", ["Job/train"]),
+        ("The memory of node memory ran out.", "memory", ["memory"]),
+        ("The disruption budget shop/web allows 0/3 of nvidia.com/gpu and/or CPU.", "n1", []),
+        ("The image shop/api:1 has /shop/api, shop/api/x and shop/tier=n1.", "n1", []),
+        ("Pod (hidden)/(hidden), or a pod in another namespace.", "n1", []),
+    ],
+)
+def test_only_the_names_of_pods_workloads_and_nodes_are_links(text, node, linked):
+    bundle = incident("api", workload="web", node=node)
+    assert (links(text, bundle), "".join(KnownNames(bundle).split(text))) == (linked, text)
+
+
+@pytest.mark.slow(seconds=3)
+def test_each_case_says_what_caused_it_and_links_every_pod_and_its_node_and_workload():
+    checked = 0
+    for bundle in (bundle for case in cases.ALL for bundle in bundles_of(case)):
+        answer = caused_by.sentence(bundle)
+        assert (answer == "Not known.") == bundle.cause.startswith("unexplained"), bundle.summary
+        for text in (bundle.summary, answer, *bundle.next_steps, *bundle.reasoning):
+            prose = "".join(text.split("`")[::2])
+            pods = {f"{namespace}/{name}" for namespace, name in qualified_names(prose)}
+            named = {str(name) for name in (bundle.node, bundle.workload) if name and f" {name} " in prose}
+            assert pods | named <= set(links(prose, bundle)), text
+            checked += len(pods | named)
+    assert checked > 150
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "code"),
+    [
+        ("Run `kubectl logs shop/api` for pod shop/api.", "Run kubectl logs shop/api for pod shop/api.", 1),
+        ("<b>pod shop/api</b> `<i>&amp;`", "<b>pod shop/api</b> <i>&amp;", 1),
+        ("One ` stays in pod shop/api.\x1b", "One ` stays in pod shop/api.\\x1b", 0),
+    ],
+)
+def test_backticks_show_as_code_and_everything_else_stays_text(text, shown, code):
+    template = templating.html_environment().from_string("{{ text | sentence }}")
+    html = template.render(text=text, known_names=KnownNames(incident("api")), link=lambda *_, pod, **__: f'"{pod}')
+    page = parse(html)
+    assert (page.text, len(page.all("code")), len(page.all("*"))) == (shown, code, code + 1)
+    assert [link.attributes for link in page.all("a")] == [{"href": '"api'}]
