@@ -1,11 +1,11 @@
-"""Builds the tables and notes of `inquest stats` and the stats page."""
+"""Builds the tables and notes on waits and GPUs, for `inquest stats` and the stats page."""
 
 from collections.abc import Iterator, Sequence
 
 from collector.reports.gpu_hours import cost_cell, number
 from collector.reports.table import Table, duration_cell
 from collector.usage.capacity.cards import UNKNOWN_MODEL
-from collector.usage.capacity.stats import FailureCount, Failures, Gpus, GpuTime, Pending, Percentiles, Stats
+from collector.usage.capacity.stats import Gpus, GpuTime, Pending, Percentiles, Stats
 from collector.util import humanize
 
 _PERCENTILE_COLUMNS = ("p50", "p90", "p99", "Longest")
@@ -67,34 +67,10 @@ def activity(stats: Stats) -> str | None:
     return f"{busy} This measures activity, not allocation: an allocated GPU may be idle."
 
 
-def periods(failures: Failures) -> Iterator[str]:
-    labels = ("This period: ", "Comparison period: ") if failures.other_period else ("",)
-    for label, period in zip(labels, filter(None, (failures.period, failures.other_period)), strict=True):
-        length, seconds = (period.until - period.since).total_seconds(), period.watched_seconds
-        watched = f"watched for {seconds / length:.0%} of the time" if seconds else "not watched"
-        times = f"{humanize.timestamp(period.since)} to {humanize.timestamp(period.until)}"
-        yield f"{label}{times}, {watched}, with {humanize.plural(period.incidents, 'incident')}."
-
-
-def failures(report: Failures) -> dict[str, Table]:
-    def table(column: str, counts: list[FailureCount]) -> Table:
-        if report.other_period is None:
-            return Table((column, "Incidents"), [(count.name, f"{count.incidents:,}") for count in counts])
-        rows = []
-        for count in counts:
-            other = (f"{count.other_incidents:,}", number(count.other_per_day))
-            rows.append((count.name, *other, f"{count.incidents:,}", number(count.per_day), _change(count)))
-        return Table((column, "Comparison period", "Per day", "This period", "Per day", "Change"), rows)
-
-    counts = {"workload": report.by_workload, "node": report.by_node, "cause": report.by_cause}
-    return {f"By {name}": table(name.capitalize(), counts[name]) for name in counts}
-
-
-def _change(count: FailureCount) -> str | None:
-    """Compares the daily rates. Returns None if a period was not watched, which would look like an improvement."""
-    if count.per_day is None or count.other_per_day is None:
-        return None
-    return f"{count.per_day / count.other_per_day - 1:+.0%}" if count.other_per_day else "new"
+def no_waits(stats: Stats) -> str:
+    if stats.teams:
+        return "Time Pending is not stored by team. Filter by namespace or workload to see it."
+    return "Inquest saw no new pods."
 
 
 def _percentile_cells(waits: Percentiles) -> tuple[str | None, ...]:

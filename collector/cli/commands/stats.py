@@ -10,7 +10,7 @@ from collector.cli.flags import data_source, options, prometheus
 from collector.cli.output import documents, layout, terminal
 from collector.config.file import Config
 from collector.query.filters import STATS_FILTERS, Filter, StatsQuery
-from collector.reports import gpu_hours
+from collector.reports import failure_counts, gpu_hours
 from collector.reports import stats as tables
 from collector.usage.capacity.stats import Stats
 from collector.util import clock, humanize
@@ -52,7 +52,7 @@ def _render(stats: Stats) -> Iterator[str]:
     sections: dict[str, Iterable[str]] = {}
     for suffix, pending in (("", stats.pending), (", in the comparison period", stats.other_pending)):
         if pending:
-            waits = list(layout.table(tables.pending(pending))) or ["  Inquest saw no new pods."]
+            waits = list(layout.table(tables.pending(pending))) or [f"  {tables.no_waits(stats)}"]
             sections[f"Time Pending, from creation to scheduling{suffix}"] = waits
             sections[f"Start-up delay, after scheduling{suffix}"] = layout.table(tables.startup(pending))
             sections[f"The whole wait, from submission to running{suffix}"] = layout.table(tables.whole_wait(pending))
@@ -68,6 +68,6 @@ def _render(stats: Stats) -> Iterator[str]:
     elif stats.gpu_day_cost is not None or stats.unused_prices:
         sections["GPUs"] = ["  No node advertised a GPU while the cluster was watched."]
     sections["GPU activity"] = layout.bullets(filter(None, [tables.activity(stats)]))
-    sections["Failures, excluding brief scheduling waits"] = layout.bullets(tables.periods(stats.failures))
-    sections |= {title: layout.table(table) for title, table in tables.failures(stats.failures).items()}
+    sections["Failures, excluding brief scheduling waits"] = layout.bullets(failure_counts.notes(stats.failures))
+    sections |= {title: layout.table(table) for title, table in failure_counts.tables(stats.failures).items()}
     yield from layout.sections(sections)

@@ -8,8 +8,9 @@ from functools import partial
 from collector.kube.teams import DEFAULT_TEAM_LABEL
 from collector.query.filters import BadFilter, Filter, StatsQuery
 from collector.store.db.search import Search
-from collector.store.incidents import counting, coverage, listing
+from collector.store.incidents import coverage, listing
 from collector.store.usage import capacity, gpu_spans
+from collector.store.usage.failures import CountedFailures, count_failures
 from collector.usage.capacity import stats
 from collector.usage.capacity.gpu_days import gpus_over
 from collector.usage.capacity.gpu_hours import FIGURES, GpuHoursReport, GpuHourSums
@@ -17,7 +18,7 @@ from collector.usage.capacity.owners import GpuOwner
 from collector.usage.capacity.stats import Failures, GpuPrice, Gpus, Pending, Stats, StatsPeriod
 from collector.util.periods import Period, subtract
 
-_SHOWN_ROWS, _COUNTED_ROWS = 20, 100_000
+_SHOWN_ROWS = 20
 
 
 async def read_stats(search: Search, query: StatsQuery) -> Stats:
@@ -30,6 +31,9 @@ async def read_stats(search: Search, query: StatsQuery) -> Stats:
         models.update(model for name in FIGURES for model in getattr(report.total, name).by_model)
 
     async def pending(period: Period) -> Pending:
+        if search.filters.teams:
+            none = stats.percentiles({})
+            return Pending(all=none, by_cause=[], until_running=none, until_ready=none)
         # A pod that was Pending when a recording ended may not have stayed Pending.
         return await capacity.read_pending(search, (period[0], min(period[1], known_until)))
 
@@ -48,27 +52,33 @@ async def read_stats(search: Search, query: StatsQuery) -> Stats:
             for model in sorted(models)
         ],
         unused_prices=sorted(prices.by_model.keys() - set(map(prices.name_for, models))),
+        teams=list(search.filters.teams),
     )
 
 
 async def _gpus(search: Search, window: Period, query: StatsQuery) -> tuple[list[Gpus], GpuHoursReport]:
     """The sums of a long period take seconds, so they run in a thread while the watches go on."""
-    gpus, prices, sums = list[Gpus](), query.prices, GpuHourSums(window, query.team_label or DEFAULT_TEAM_LABEL)
+    label = query.team_label or DEFAULT_TEAM_LABEL
+    gpus, prices, sums = list[Gpus](), query.prices, GpuHourSums(window, label)
+    is_visible, teams = partial(_is_visible, search, label), search.filters.teams
     for cluster, periods in (await _watched_periods(search, window)).items():
         in_cluster = search.with_filters(clusters=(cluster,))
         levels = await capacity.read_unscoped_gpu_levels(in_cluster, window)
-        spans = map(gpu_spans.decode, await gpu_spans.read_spans(in_cluster, window))
-        await asyncio.to_thread(sums.add_cluster, cluster, periods, levels, spans, partial(_is_visible, search))
+        stored = map(gpu_spans.decode, await gpu_spans.read_spans(in_cluster, window))
+        spans = (span for span in stored if not teams or span.owner.team(label) in teams)
+        await asyncio.to_thread(sums.add_cluster, cluster, periods, levels, spans, is_visible)
         if search.scope.namespaces is None:
             gpus += await asyncio.to_thread(gpus_over, cluster, levels, periods, window, prices)
     return gpus, sums.report(prices)
 
 
-def _is_visible(search: Search, owner: GpuOwner | None) -> bool:
+def _is_visible(search: Search, team_label: str, owner: GpuOwner | None) -> bool:
     """What `Search.in_workloads` does in SQL. Stranded GPUs without an owner are only in the unfiltered figures."""
     filters = search.filters
     if owner is None:
-        return search.scope.namespaces is None and not (filters.namespaces or filters.workloads)
+        return search.scope.namespaces is None and not (filters.namespaces or filters.workloads or filters.teams)
+    if filters.teams and owner.team(team_label) not in filters.teams:
+        return False
     is_named = any(name == owner.name and kind in (None, owner.kind.lower()) for kind, name in filters.workloads)
     is_in_namespace = owner.namespace in (filters.namespaces or (owner.namespace,))
     return search.scope.has_pods_of(owner.namespace) and is_in_namespace and (is_named or not filters.workloads)
@@ -110,21 +120,27 @@ async def _watched_periods(search: Search, window: Period) -> dict[str, list[Per
 
 async def _failures(search: Search, window: Period, other: Period | None) -> Failures:
     period, counts = await _count_failures(search, window)
-    other_period, other_counts = await _count_failures(search, other) if other else (None, {})
-    rankings = {
-        f"by_{field}": stats.compare_counts(by_name, period, other_counts.get(field, {}), other_period, _SHOWN_ROWS)
-        for field, by_name in counts.items()
-    }
-    return Failures(period=period, other_period=other_period, **rankings)
+    other_period, others = await _count_failures(search, other) if other else (None, CountedFailures())
+    lists, omitted = {}, {}
+    for field, by_name in counts.by_field.items():
+        compared = stats.compare_counts(by_name, period, others.by_field[field], other_period, _SHOWN_ROWS)
+        lists[f"by_{field}"], omitted[f"by_{field}"] = compared
+    return Failures(period=period, other_period=other_period, omitted=omitted, **lists)
 
 
-async def _count_failures(search: Search, window: Period) -> tuple[StatsPeriod, dict[str, dict[str, int]]]:
-    in_window, by_field = search.with_filters(since=window[0], until=window[1], without_brief=True), {}
-    for field in ("workload", "node", "cause"):
-        found = await counting.count(in_window, [field], limit=_COUNTED_ROWS)
-        by_field[field] = {"/".join(map(str, row.key.values())): row.count for row in found.counts if row.key[field]}
+async def _count_failures(search: Search, window: Period) -> tuple[StatsPeriod, CountedFailures]:
     # With several clusters, time counts as watched if any cluster was watched.
     by_cluster = await _watched_periods(search, window)
     watched = subtract([period for periods in by_cluster.values() for period in periods], [])
     seconds = round(sum((end - start).total_seconds() for start, end in watched))
-    return StatsPeriod(since=window[0], until=window[1], watched_seconds=seconds, incidents=found.total), by_field
+    counted = await count_failures(search, window, is_watched=seconds > 0)
+    period = StatsPeriod(
+        since=window[0],
+        until=window[1],
+        watched_seconds=seconds,
+        incidents=counted.total["incidents"],
+        failures=counted.total["failures"],
+        kills=counted.total["kills"],
+        estimated_incidents=counted.total["estimated"],
+    )
+    return period, counted

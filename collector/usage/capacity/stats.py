@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 from math import prod
+from typing import Any
 
 import msgspec
 
+from collector.usage.capacity.failures import FailureTally
 from collector.usage.capacity.gpu_hours import GpuHoursReport
 
 COST_NOTE = "an accounting estimate, not a saving"
@@ -114,13 +116,24 @@ class GpuActivity(msgspec.Struct, kw_only=True):
 
 
 class FailureCount(msgspec.Struct, kw_only=True):
-    """`per_day` counts only the time in which the cluster was watched."""
+    """An incident counts in each period that it overlaps, and a failure only in the period in which it happened.
+
+    Each kill is one failure. The rates count only the time in which the cluster was watched.
+    """
 
     name: str
     incidents: int
     per_day: float | None
     other_incidents: int | None = None
     other_per_day: float | None = None
+    failures: int | None = None  # Null only from a server of release 0.1.0.
+    failures_per_day: float | None = None
+    other_failures: int | None = None
+    other_failures_per_day: float | None = None
+    kills: int = 0
+    other_kills: int | None = None
+    still_waiting: int = 0  # Waits that began before the period's end, and are still open.
+    waited_longer: int = 0  # Waits that were open at the period's end, and have ended since.
 
 
 class StatsPeriod(msgspec.Struct, kw_only=True):
@@ -128,16 +141,21 @@ class StatsPeriod(msgspec.Struct, kw_only=True):
     until: datetime
     watched_seconds: int
     incidents: int
+    failures: int | None = None  # Null only from a server of release 0.1.0.
+    kills: int = 0
+    estimated_incidents: int = 0  # Those with kills of unknown time, of which only some fall into the period.
 
 
 class Failures(msgspec.Struct, kw_only=True):
-    """Incident counts. Pods that were pending for less than two minutes are left out."""
+    """Counts of failures. Pods that were pending for less than two minutes are left out."""
 
     period: StatsPeriod
     other_period: StatsPeriod | None
     by_workload: list[FailureCount]
     by_node: list[FailureCount]
     by_cause: list[FailureCount]
+    by_team: list[FailureCount] = []
+    omitted: dict[str, int] = {}  # How many rows each list lacks, by the list's name.
 
 
 class Stats(msgspec.Struct, kw_only=True):
@@ -155,6 +173,7 @@ class Stats(msgspec.Struct, kw_only=True):
     other_gpu_hours: GpuHoursReport | None = None
     gpu_prices: list[GpuPrice] = []  # For each model in the figures.
     unused_prices: list[str] = []  # The names that were given a price and match no such model.
+    teams: list[str] = []  # Of the filter. Waits are not stored by team, so with a team `pending` is empty.
 
 
 def percentiles(pods_by_seconds: Mapping[int, int]) -> Percentiles:
@@ -183,19 +202,35 @@ def whole_wait(pods_by_parts: Mapping[tuple[int, int, int], int]) -> WholeWait |
 
 
 def compare_counts(
-    counts: Mapping[str, int], period: StatsPeriod, others: Mapping[str, int], other: StatsPeriod | None, limit: int
-) -> list[FailureCount]:
-    def rate(count: int, span: StatsPeriod) -> float | None:
-        return round(count * _DAY / span.watched_seconds, 2) if span.watched_seconds else None
+    counts: Mapping[str, FailureTally],
+    period: StatsPeriod,
+    others: Mapping[str, FailureTally],
+    other: StatsPeriod | None,
+    limit: int,
+) -> tuple[list[FailureCount], int]:
+    """The rows with the most failures in either period, and how many rows are left out."""
+    nothing: FailureTally = Counter()
 
-    names = sorted({*counts, *others}, key=lambda name: (-max(counts.get(name, 0), others.get(name, 0)), name))
-    return [
-        FailureCount(
-            name=name,
-            incidents=counts.get(name, 0),
-            per_day=rate(counts.get(name, 0), period),
-            other_incidents=others.get(name, 0) if other else None,
-            other_per_day=rate(others.get(name, 0), other) if other else None,
+    def size(name: str) -> int:
+        both = counts.get(name, nothing), others.get(name, nothing)
+        return max(tally[figure] for tally in both for figure in ("failures", "incidents", "still_waiting"))
+
+    def row(name: str) -> FailureCount:
+        own = counts.get(name, nothing)
+        figures = _period_figures(own, period)
+        if other:
+            figures |= {f"other_{key}": n for key, n in _period_figures(others.get(name, nothing), other).items()}
+        return FailureCount(
+            name=name, still_waiting=own["still_waiting"], waited_longer=own["waited_longer"], **figures
         )
-        for name in names[:limit]
-    ]
+
+    names = sorted({*counts, *others}, key=lambda name: (-size(name), name))
+    return list(map(row, names[:limit])), len(names[limit:])
+
+
+def _period_figures(tally: FailureTally, period: StatsPeriod) -> dict[str, Any]:
+    def rate(count: int) -> float | None:
+        return round(count * _DAY / period.watched_seconds, 2) if period.watched_seconds else None
+
+    rates = {"per_day": rate(tally["incidents"]), "failures_per_day": rate(tally["failures"])}
+    return {figure: tally[figure] for figure in ("incidents", "failures", "kills")} | rates
