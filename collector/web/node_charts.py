@@ -59,7 +59,7 @@ async def _curves(
 ) -> list[charts.Curve]:
     # Only incidents store thresholds, so draw those of the latest incident.
     latest = next((failure for failure in failures if failure.category in _WITH_THRESHOLDS), None)
-    bundle = latest and await reader.bundle(latest.id)
+    bundle = await reader.bundle(latest.id) if latest else None
     thresholds = {signal.name: signal.threshold for signal in (bundle.signals if bundle else ())}
     unwatched = [(gap.start, gap.end, gap.reason) for coverage in report.nodes for gap in coverage.blind]
     marks = [

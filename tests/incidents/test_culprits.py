@@ -101,3 +101,8 @@ def test_a_failure_that_no_signal_explains_has_no_main_chart():
     bundle = Investigation(*Scene([ScenePod("api")]).evidence(), removal).only
     main, others = charts.curves(bundle)
     assert (main, len(others) > 1) == ([], True)
+
+
+def test_the_step_for_a_bare_culprit_with_a_critical_priority_says_to_create_the_pod_anew():
+    (bundle,) = bundles_of(cases.case("oom-without-limit"))
+    assert bundle.next_steps[0].count("create it anew") == 1
