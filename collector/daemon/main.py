@@ -127,7 +127,9 @@ class _Collector:
 
     def _investigator(self) -> Investigator:
         config = self.live.access.config
-        return Investigator(self.cluster, config.redactor(), live=True, kinds=config.kinds())
+        return Investigator(
+            self.cluster, config.redactor(), live=True, kinds=config.kinds(), team_label=config.team_label
+        )
 
     async def _collect(self, standby: Standby) -> None:
         cluster, live, health, backfill = self.cluster, self.live, self.health, self.backfill

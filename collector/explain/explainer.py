@@ -15,6 +15,7 @@ from collector.kube.event import Event
 from collector.kube.kinds import BUILT_IN, Kinds
 from collector.kube.records import PodRecord
 from collector.kube.resources import Resource
+from collector.kube.teams import DEFAULT_TEAM_LABEL
 from collector.observations import Change, Observation
 from collector.placement.agreement import SchedulerVerdict
 from collector.placement.assessment import assess
@@ -36,9 +37,9 @@ _SLOWEST_LOOP = timedelta(days=1)
 
 
 class Explainer:
-    def __init__(self, redactor: Redactor, kinds: Kinds = BUILT_IN) -> None:
+    def __init__(self, redactor: Redactor, kinds: Kinds = BUILT_IN, team_label: str = DEFAULT_TEAM_LABEL) -> None:
         self.redactor = redactor
-        self._investigator = Investigator("", redactor, kinds=kinds)
+        self._investigator = Investigator("", redactor, kinds=kinds, team_label=team_label)
         self.inventory = self._investigator.state.inventory
         self._events: list[ObservedEvent] = []
         self.with_kernel_kills: set[str] = set()  # By namespace and name. A child's kill leaves no restart.

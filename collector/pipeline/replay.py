@@ -11,6 +11,7 @@ from collector.incidents.evidence.stored_usage import StoredUsage
 from collector.incidents.model.bundle import Bundle
 from collector.kube.event import Event
 from collector.kube.kinds import BUILT_IN, Kinds
+from collector.kube.teams import DEFAULT_TEAM_LABEL
 from collector.observations import Observation, Sampled, TextObject, Tick
 from collector.pipeline.pipeline import Pipeline
 from collector.placement.model import NodeRow
@@ -103,9 +104,10 @@ async def replay(
     backfill: "Backfill | None" = None,
     independent: bool = False,
     kinds: Kinds = BUILT_IN,
+    team_label: str = DEFAULT_TEAM_LABEL,
 ) -> None:
     """An `independent` replay leaves the incidents of earlier imports as they are."""
-    investigator = Investigator(cluster, redactor, kinds=kinds)
+    investigator = Investigator(cluster, redactor, kinds=kinds, team_label=team_label)
     pipeline = Pipeline(investigator, store, [on_stored, *([backfill.consider] if backfill else [])])
     samples, exported, text_pods = 0, list[Bundle](), set[tuple[str, str]]()
     queued_since = None
@@ -158,9 +160,10 @@ async def analyze(
     cluster: str,
     redactor: Redactor,
     backfill: "Backfill | None" = None,
+    team_label: str = DEFAULT_TEAM_LABEL,
 ) -> list[Bundle]:
     """The incidents that are not withdrawn at the end, newest first."""
     store = MemoryStore()
     with heap.rare_collections():
-        await replay(observations, store, cluster=cluster, redactor=redactor, backfill=backfill)
+        await replay(observations, store, cluster=cluster, redactor=redactor, backfill=backfill, team_label=team_label)
     return store.current_bundles()

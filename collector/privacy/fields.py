@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from collector.incidents.model import autopsy, bundle, device_fault, growth, queue
+from collector.incidents.model import autopsy, bundle, culprit, device_fault, growth, queue
 from collector.kernel.memory import MemorySplit
 from collector.observations import Gap
 from collector.placement import model as placement
@@ -110,7 +110,7 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
     # Evictions and OOM kills.
     bundle.Eviction: {
         _PUBLIC: "threshold available signal threshold_source threshold_kind crossed_at ranking_agrees",
-        _NESTED: "containers ranking top_consumer fastest_growing outside_pods",
+        _NESTED: "containers ranking top_consumer fastest_growing outside_pods culprit",
         _SENTENCE: "message",
         _TERM: "resource",
         Content.EVENT_TERM: "conditions",
@@ -118,7 +118,7 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
     bundle.Oom: {
         _PUBLIC: "limit request last_usage peak_usage growth_bytes_per_second pattern higher_limit_helps"
         " kills_omitted missed_restarts limit_hit limit_hit_certainty runtime",
-        _NESTED: "kills autopsy top_consumer fastest_growing outside_pods growth next_kill rollout",
+        _NESTED: "kills autopsy top_consumer fastest_growing outside_pods growth next_kill rollout culprit",
     },
     growth.Growth: {
         _PUBLIC: "shape started_at ended_at seen_seconds bytes_per_hour seconds_gained_by_double_limit curve"
@@ -145,6 +145,7 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
     bundle.ContainerUsage: {_CONTAINER: "name", _PUBLIC: "usage request"},
     ranking.RankedPod: {**_POD_OF_ANY_NAMESPACE, _PUBLIC: "usage request above_request priority exempt"},
     culprits.Consumer: {**_POD_OF_ANY_NAMESPACE, _PUBLIC: "usage request growth growth_seconds", _NESTED: "parts"},
+    culprit.Culprit: {**_POD_OF_ANY_NAMESPACE, _PUBLIC: "usage request source points", _NESTED: "workload"},
     culprits.OutsidePods: {_PUBLIC: "usage lost"},
     node_usage.UsageBreakdown: {_PUBLIC: "writable_layer logs empty_dir"},
     # Device faults.

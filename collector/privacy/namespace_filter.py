@@ -52,6 +52,10 @@ def namespaces_named(incident: Incident) -> set[str]:
     return namespaces - {incident.namespace}
 
 
+def names_of(incident: Incident) -> Iterator[tuple[str | None, NameKind, str]]:
+    return _names(incident, incident.namespace)
+
+
 def filter_gap(gap: Gap, scope: Scope) -> Gap | None:
     """Returns None for a gap of a hidden namespace."""
     if scope.namespaces is None:
@@ -79,6 +83,7 @@ def _neighbours(bundle: Bundle) -> Iterator[str]:
     yield from map("/".join, qualified_names(bundle.summary))
     shortage, scheduling = bundle.eviction or bundle.oom, bundle.scheduling
     pods = (
+        bundle.culprit,
         shortage and shortage.top_consumer,
         shortage and shortage.fastest_growing,
         scheduling and scheduling.preemptor,

@@ -16,7 +16,7 @@ from collector.kube.kinds import canonical_kind
 from collector.kube.meta import to_utc
 from collector.kube.selector_syntax import format_selector, parse_selector
 from collector.kube.selectors import Requirement
-from collector.kube.teams import check_team_label
+from collector.kube.teams import TEAM_KEY, check_team_label, in_teams
 from collector.query.grouping import IncidentState
 from collector.usage.capacity.prices import Prices
 from collector.usage.envelopes.record import WorkloadKey
@@ -26,7 +26,8 @@ from collector.util.errors import InquestError
 E = TypeVar("E", bound=StrEnum)
 
 MAX_VALUES, MAX_TERMS = 200, 20
-COUNT_FIELDS, LABEL_FIELD = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "state"), "label:"
+COUNT_FIELDS = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "state", "team")
+LABEL_FIELD = "label:"
 _MAX_COUNT_FIELDS = 4
 _WORD = re.compile(r'"([^"]+)"|(\S+)')
 _BAD_CURSOR = "cursor is not valid; pass the `next` value from the previous page"
@@ -59,6 +60,7 @@ PARAMETERS = (
     Parameter("workload", "[KIND/]NAME", "The workload that owns the pod, such as deployment/checkout."),
     Parameter("pod", "NAME", "The pod's name."),
     Parameter("node", "NAME", "The node that the pod was on."),
+    Parameter("team", "NAME", "The team, from the label of the workload or its namespace."),
     Parameter("selector", "SELECTOR", "A pod label selector, as in kubectl: app=web,tier in (a,b),!canary."),
     Parameter("category", "NAME", ", ".join(Category) + ".", choices=Category),
     Parameter("cause", "NAME", "The incident's cause, such as memory_limit or unschedulable.", choices=Cause),
@@ -81,7 +83,7 @@ class Filter:
     workloads: tuple[tuple[str | None, str], ...] = ()  # The kind in lower case, if given, and the name.
     pods: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
-    selector: tuple[Requirement, ...] = ()
+    selector: tuple[Requirement, ...] = ()  # Also holds the teams, which are indexed as a label.
     categories: tuple[Category, ...] = ()
     causes: tuple[Cause, ...] = ()
     states: tuple[IncidentState, ...] = ()  # Empty means every state except withdrawn.
@@ -91,6 +93,10 @@ class Filter:
     pinned: bool = False
     without_brief: bool = False  # Not a parameter. Pages and stats set it to leave out brief waits.
     excluded_causes: tuple[Cause, ...] = ()  # Only the API sets it. An incident that `ids` names is never excluded.
+
+    @property
+    def teams(self) -> tuple[str, ...]:
+        return next((term.values for term in self.selector if term.key == TEAM_KEY), ())
 
     @property
     def hides_brief_waits(self) -> bool:
@@ -113,6 +119,7 @@ class Filter:
         workload: Iterable[str] = (),
         pod: Iterable[str] = (),
         node: Iterable[str] = (),
+        team: Iterable[str] = (),
         selector: Iterable[str] = (),
         category: Iterable[str] = (),
         cause: Iterable[str] = (),
@@ -131,7 +138,7 @@ class Filter:
             workloads=tuple(map(_workload, _values("workload", workload))),
             pods=_values("pod", pod),
             nodes=_values("node", node),
-            selector=_selector(selector),
+            selector=(*in_teams(_values("team", team)), *_selector(selector)),
             categories=_members("category", Category, category),
             causes=_members("cause", Cause, cause),
             states=_members("state", IncidentState, state),
@@ -151,7 +158,8 @@ class Filter:
             "workload": (f"{kind}/{name}" if kind else name for kind, name in self.workloads),
             "pod": self.pods,
             "node": self.nodes,
-            "selector": [format_selector(self.selector)],
+            "team": self.teams,
+            "selector": [format_selector([term for term in self.selector if term.key != TEAM_KEY])],
             "category": self.categories,
             "cause": self.causes,
             "state": self.states,
@@ -163,7 +171,7 @@ class Filter:
         return [(name, str(value)) for name, given in values.items() for value in given if value]
 
 
-STATS_FILTERS = ("since", "until", "cluster", "namespace", "workload")
+STATS_FILTERS = ("since", "until", "cluster", "namespace", "workload", "team")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from collector.incidents.model.bundle import Incident
 
+MAX_LINKED = 2000  # How many linked incidents the store reads at one step.
+
 
 @dataclass(frozen=True)
 class WorkloadImpact:
@@ -23,6 +25,10 @@ class RelatedIncidents:
     chain: list[tuple[int, Incident]]  # (depth, incident), causes first. Empty if nothing is linked.
     episode: list[Incident]
     impacts: list[WorkloadImpact]
+
+    @property
+    def may_be_cut(self) -> bool:
+        return max(len(self.chain), len(self.episode)) >= MAX_LINKED
 
     @classmethod
     def of(cls, incident: Incident, others: Iterable[Incident]) -> "RelatedIncidents":

@@ -1,7 +1,7 @@
 """Computes the geometry of charts. X is in percent, so a chart fills any width while its text keeps its size."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -11,6 +11,7 @@ from collector.incidents.model.bundle import Bundle, Signal
 from collector.incidents.model.causes import Category, Cause
 from collector.incidents.model.finding import AFTER, BEFORE
 from collector.reports import figures
+from collector.reports.main_signals import main_signals
 from collector.signals import names
 from collector.util import humanize
 from collector.util.periods import Period
@@ -28,11 +29,6 @@ _MARKER_LABELS = {
     Cause.KUBELET_ADMISSION: "refused",
     Cause.PREEMPTED: "preempted",
     Cause.RUNTIME_OOM: "ended",
-}
-_SIGNALS_OF_CONDITION = {
-    "MemoryPressure": (names.MEMORY, names.ALLOCATABLE_MEMORY),
-    "DiskPressure": ("nodefs.available", "nodefs.inodesFree", "imagefs.available"),
-    "PIDPressure": (names.PIDS,),
 }
 LabelledPeriod = tuple[datetime, datetime, str]
 
@@ -153,6 +149,7 @@ def histogram(
 def curves(bundle: Bundle) -> tuple[list[Curve], list[Curve]]:
     """Returns the curves that support the verdict, and the other curves."""
     signals = figures.distinct(bundle.signals)
+    signals += filter(None, [figures.culprit_signal(bundle)])
     times = [at for signal in signals for at, _ in signal.points]
     # If OOM kills have repeated for hours, draw only the latest.
     if times and max(times) - min(times) > 4 * BEFORE:
@@ -166,8 +163,8 @@ def curves(bundle: Bundle) -> tuple[list[Curve], list[Curve]]:
     unwatched = [(gap.start, gap.end or period[1], gap.reason) for gap in bundle.gaps if gap.source == "summary"]
     drawn = list(filter(None, (curve(signal, period, failures, unwatched) for signal in signals)))
     by_name = {chart.name: chart for chart in drawn}
-    wanted = (name for signal in _main_signals(bundle) for name in (signal, names.estimate_of(signal)))
-    main = [by_name[name] for name in dict.fromkeys(wanted) if name in by_name] or drawn[:2]
+    wanted = (name for signal in main_signals(bundle) for name in (signal, names.estimate_of(signal)))
+    main = [by_name[name] for name in dict.fromkeys(wanted) if name in by_name]
     return main, [chart for chart in drawn if chart not in main]
 
 
@@ -193,7 +190,7 @@ def curve(
     dotted = points if len(points) <= _MAX_DOTS else [run[0] for run in runs if len(run) == 1]
     lowest, highest, threshold = figures.extremes(signal)
     show = partial(humanize.amount, unit=signal.unit)
-    kind = "limit" if signal.threshold_source == "limit" else "threshold"
+    kind = signal.threshold_source if signal.threshold_source in ("limit", "request") else "threshold"
     return Curve(
         name=signal.name,
         description=f"{lowest} to {highest}" + ("" if signal.source == "kubelet" else f", from {signal.source}"),
@@ -204,18 +201,6 @@ def curve(
         failures=[TimeTick(frame.x(at), at, label) for at, label in failures if period[0] <= at <= period[1]],
         unwatched=frame.bands(unwatched),
     )
-
-
-def _main_signals(bundle: Bundle) -> Iterator[str]:
-    if bundle.oom:
-        yield from (names.container_memory(bundle.container or ""), names.MEMORY)
-    if eviction := bundle.eviction:
-        yield eviction.signal or ""
-        # A rejected admission names only the node's condition, not a signal.
-        for condition in () if eviction.signal else eviction.conditions:
-            yield from _SIGNALS_OF_CONDITION.get(condition, ())
-        by_resource = {"memory": names.POD_MEMORY, "inodes": names.POD_INODES, "pids": names.POD_PROCESSES}
-        yield by_resource.get(eviction.resource or "", names.POD_STORAGE)
 
 
 def _step(at_least: timedelta) -> timedelta:

@@ -8,6 +8,7 @@ from collector.kube.kinds import BUILT_IN, Kinds
 from collector.kube.kueue import QUEUE_LABEL
 from collector.kube.meta import ObjectMeta
 from collector.kube.records import PodRecord
+from collector.kube.teams import DEFAULT_TEAM_LABEL
 from collector.observations import Change, Gap
 from collector.placement.inventory import Inventory
 from collector.signals.recent import RecentSeries
@@ -15,6 +16,7 @@ from collector.signals.sample import Sample
 from collector.state.autoscaler_events import AutoscalerEvents
 from collector.state.device_pods import PodFailure
 from collector.state.gangs import Gangs
+from collector.state.labels import ControllerLabels
 from collector.state.members import Members
 from collector.state.node_history import NodeHistory
 from collector.state.objects import ObjectStore
@@ -31,8 +33,8 @@ _EVENT_TTL = timedelta(hours=1)
 
 
 class ClusterState:
-    def __init__(self, *, live: bool, kinds: Kinds = BUILT_IN) -> None:
-        self.is_live = live
+    def __init__(self, *, live: bool, kinds: Kinds = BUILT_IN, team_label: str = DEFAULT_TEAM_LABEL) -> None:
+        self.is_live, self.team_label = live, team_label
         self.now: datetime | None = None  # The time of the latest observation.
         self.inventory = Inventory()
         self.pods = self.inventory.pods
@@ -49,6 +51,7 @@ class ClusterState:
         self.top_owners: dict[str, Workload] = {}  # By the UID of a ReplicaSet or Job.
         self.revisions: dict[str, OwnerRevision] = {}  # By the UID of a ReplicaSet that exists.
         self.owner_labels: dict[str, dict[str, str]] = {}  # Only of those that name a Kueue queue.
+        self.controller_labels = ControllerLabels()
         self._same_name_pods: dict[str, tuple[str, ...]] = {}  # The UIDs that have had a namespace and name.
         self._owners_gone: dict[str, datetime] = {}
 
@@ -78,19 +81,19 @@ class ClusterState:
             self.add_capacity(sample)
 
     def add_owner(self, metadata: ObjectMeta, kind: str, *, gone_at: datetime | None) -> bool:
-        """Returns whether the top owner changed."""
+        """Returns whether the top owner or the labels changed."""
         if gone_at:
             self._owners_gone[metadata.uid] = gone_at
         if QUEUE_LABEL in metadata.labels:
             self.owner_labels[metadata.uid] = metadata.labels
-        owner = metadata.controller
+        owner, relabelled = metadata.controller, self.controller_labels.add(metadata)
         # Deleting with --cascade=orphan removes the reference, but the same workload still made the pods.
         if owner is None and metadata.uid in self.top_owners:
-            return False
+            return relabelled
         top = Workload(owner.kind, owner.name) if owner else Workload(kind, metadata.name)
         changed = self.top_owners.get(metadata.uid) != top
         self.top_owners[metadata.uid] = top
-        return changed
+        return changed or relabelled
 
     def add_revision(self, uid: str, change: Change) -> None:
         if change.deleted:
@@ -124,6 +127,7 @@ class ClusterState:
         for uid in [uid for uid, at in self._owners_gone.items() if at < gone_before]:
             del self._owners_gone[uid], self.top_owners[uid]
             self.owner_labels.pop(uid, None)
+            self.controller_labels.forget(uid)
         for name in [name for name, uids in self._same_name_pods.items() if len(uids) > 1 or uids[0] not in self.pods]:
             if remembered := tuple(uid for uid in self._same_name_pods[name] if uid in self.pods or has_evidence(uid)):
                 self._same_name_pods[name] = remembered

@@ -23,7 +23,7 @@ from collector.store.db.search import Condition, Search
 from collector.store.incidents.coverage import expired_until, read_cursors, read_gaps
 from collector.store.incidents.documents import DocumentBatch, load
 from collector.store.incidents.indexing import IndexEntry, index_incidents, lock_for_writing
-from collector.store.incidents.rows import incident_row, label_rows
+from collector.store.incidents.rows import incident_row, indexed_labels, label_rows
 from collector.store.retention.pins import Pins
 from collector.store.retention.policy import MIN_RETENTION
 from collector.store.usage import capacity, envelopes, gpu_spans, versions
@@ -162,7 +162,7 @@ async def _expired_ids(connection: AsyncConnection, batch: Batch) -> set[str]:
 
 
 def _index_entry(bundle: Bundle, known_until: datetime | None, *, only_if_newer: bool = False) -> IndexEntry:
-    return IndexEntry(incident_row(bundle, known_until), label_rows(bundle.labels), only_if_newer)
+    return IndexEntry(incident_row(bundle, known_until), label_rows(indexed_labels(bundle)), only_if_newer)
 
 
 def _revision(before: Row | None, bundle: Bundle) -> Revision:

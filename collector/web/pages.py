@@ -1,30 +1,27 @@
 """The request handlers of the HTML pages."""
 
-from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
-from collector.incidents.model.causes import Category
 from collector.incidents.model.digests import with_digests
-from collector.query.filters import STATS_FILTERS, Filter
+from collector.query.filters import STATS_FILTERS
 from collector.query.related import RelatedIncidents
-from collector.reports import charts, figures, gpu_hours
+from collector.reports import gpu_hours
 from collector.reports import stats as stats_tables
 from collector.reports.formats import as_yaml
 from collector.store.reader import Reader
 from collector.util import clock
 from collector.web import usage_api
 from collector.web.api import named_bundle
-from collector.web.overview import Overview, read_overview
+from collector.web.node_charts import read_panels
+from collector.web.overview import read_overview
 from collector.web.parameters import FILTERS, QueryParameters
 from collector.web.rendering import render
 from collector.web.site import SITE, reader_for
 
 _PARAMETERS = (*FILTERS, "unfolded", "cursor")
-_MARKED_FAILURES = _WORKLOADS_PER_PAGE = 50
+_WORKLOADS_PER_PAGE = 50
 
 
 async def overview(request: web.Request) -> web.Response:
@@ -47,14 +44,7 @@ async def workload(request: web.Request) -> web.Response:
 async def node(request: web.Request) -> web.Response:
     reader, name = await reader_for(request), request.match_info["name"]
     context = await _history_context(request, reader, "/nodes", name, node=name)
-    filters, history = context["query_filter"], context["history"]
-    panels = []
-    # Several clusters can have a node with this name. Each gets its own panel.
-    for report in await reader.coverage(filters, history.period):
-        unwatched = [(gap.start, gap.end, gap.reason) for coverage in report.nodes for gap in coverage.blind]
-        curves = await _node_curves(reader, name, replace(filters, clusters=(report.cluster,)), history, unwatched)
-        if report.nodes or curves:
-            panels.append((report.cluster, report.nodes, curves))
+    panels = await read_panels(reader, name, context["query_filter"], context["history"].period)
     return await _page(
         request, reader, "node.html", name=name, panels=panels, may_get_nodes=reader.scope.nodes, **context
     )
@@ -108,27 +98,6 @@ async def _history_context(request: web.Request, reader: Reader, *path: str, **f
         "losses": request.app[SITE].health.losses if reader.scope.namespaces is None else {},
         "is_limited": reader.scope.namespaces is not None,
     }
-
-
-async def _node_curves(
-    reader: Reader, name: str, filters: Filter, history: Overview, unwatched: list[charts.LabelledPeriod]
-) -> list[charts.Curve]:
-    node_categories = (Category.NODE_PRESSURE_EVICTION, Category.CONTAINER_OOM)
-    incidents = (row.incident for row in history.rows if row.incident.cluster in filters.clusters)
-    failures = [failure for failure in incidents if failure.category in node_categories][:_MARKED_FAILURES]
-    # Only incidents store thresholds, so draw those of the latest incident.
-    latest = await reader.bundle(failures[0].id) if failures else None
-    thresholds = {signal.name: signal.threshold for signal in (latest.signals if latest else ())}
-    markers = [(failure.last_seen, "latest failure") for failure in reversed(failures)]
-    curves = []
-    for series in await reader.series(name, filters):
-        times = [at for signal in series.signals for at, _ in signal.points]
-        max_interval = timedelta(seconds=90 + 2 * series.step_seconds)
-        for signal in figures.distinct(series.signals):
-            period = min(times), max(*times, min(times) + timedelta(minutes=1))
-            with_threshold = msgspec.structs.replace(signal, threshold=thresholds.get(signal.name))
-            curves.append(charts.curve(with_threshold, period, markers, unwatched, max_interval))
-    return list(filter(None, curves))
 
 
 ROUTES = {

@@ -47,7 +47,7 @@ def sites(tmp_path_factory):
     folder = tmp_path_factory.mktemp("text")
     with (
         Site(add(folder / "odd.db", bundle_with(ODD))) as odd,
-        Site(add(folder / "plain.db", bundle_with("plain"))) as plain,
+        Site(add(folder / "plain.db", bundle_with("Plain"))) as plain,
     ):
         yield odd, plain
 
@@ -59,7 +59,7 @@ def shape(document):
 @pytest.mark.parametrize("path", ["/", "/incidents/abc123", "/nodes/{}", "/?pod={}", "/?since={}"])
 def test_in_pages(sites, path):
     odd, plain = (
-        site.page(path.format(quote(text, safe=""))).text for site, text in zip(sites, (ODD, "plain"), strict=True)
+        site.page(path.format(quote(text, safe=""))).text for site, text in zip(sites, (ODD, "Plain"), strict=True)
     )
     assert shape(parse(odd)) == shape(parse(plain))
     assert "<script>alert(1)</script>" in parse(odd).text

@@ -37,7 +37,9 @@ async def command(paths: tuple[Path, ...], output: str, cluster: str, config: Co
     others, redactor = OtherFindings(), config.redactor()
     async with prometheus.PrometheusFlags(**flags).backfill(config) as backfill:
         contents = others.collect(input_files.contents(paths))
-        bundles = await replay.analyze(contents, cluster=cluster, redactor=redactor, backfill=backfill)
+        bundles = await replay.analyze(
+            contents, cluster=cluster, redactor=redactor, backfill=backfill, team_label=config.team_label
+        )
     if output in FORMATS:
         writer = FORMATS[output].writer(PostmortemBuilder(keep_brief=True))
         for bundle in bundles:

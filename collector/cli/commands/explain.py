@@ -57,7 +57,8 @@ async def command(
     """
     requests_of = partial(_measured_requests, source, flags.pop("cluster"))
     kinds = config.kinds()
-    answer = await _explain(target, namespace, Explainer(config.redactor(), kinds), kinds, requests_of, flags)
+    explainer = Explainer(config.redactor(), kinds, config.team_label)
+    answer = await _explain(target, namespace, explainer, kinds, requests_of, flags)
     if output in documents.FORMATS:
         documents.write(answer, output)
         return

@@ -67,6 +67,7 @@ def command(paths: tuple[Path, ...], database: str, cluster: str, config: Config
                 on_stored=count,
                 backfill=backfill,
                 kinds=config.kinds(),
+                team_label=config.team_label,
             )
         return store.name
 

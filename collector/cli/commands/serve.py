@@ -53,7 +53,14 @@ async def command(
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="inquest-"))
             store = await stack.enter_async_context(open_for_writing(f"{scratch}/files.db"))
             name = cluster or options.DEFAULT_CLUSTER
-            await replay(contents, Writer(store), cluster=name, redactor=config.redactor(), kinds=config.kinds())
+            await replay(
+                contents,
+                Writer(store),
+                cluster=name,
+                redactor=config.redactor(),
+                kinds=config.kinds(),
+                team_label=config.team_label,
+            )
         else:
             store = await stack.enter_async_context(open_for_reading(database))
         backfill = await stack.enter_async_context(prometheus_flags.backfill(config))

@@ -28,6 +28,7 @@ from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.evidence.stored_usage import StoredUsage
 from collector.kube.kinds import BUILT_IN, Kinds
 from collector.kube.records import PodRecord
+from collector.kube.teams import DEFAULT_TEAM_LABEL
 from collector.observations import Observation
 from collector.placement.model import MeasuredRequests
 from collector.redaction.redactor import Redactor
@@ -75,9 +76,18 @@ class Result:
 
 
 class Investigator:
-    def __init__(self, cluster: str, redactor: Redactor, *, live: bool = False, kinds: Kinds = BUILT_IN) -> None:
+    def __init__(
+        self,
+        cluster: str,
+        redactor: Redactor,
+        *,
+        live: bool = False,
+        kinds: Kinds = BUILT_IN,
+        team_label: str = DEFAULT_TEAM_LABEL,
+    ) -> None:
         """A live run never ends and sees things in order, so its buffers drop their oldest entries."""
-        self.cluster, self.redactor, self.state = cluster, redactor, ClusterState(live=live, kinds=kinds)
+        self.cluster, self.redactor = cluster, redactor
+        self.state = ClusterState(live=live, kinds=kinds, team_label=team_label)
         self._cache, self._disruptions = RecordCache(live=live), DisruptionIndex(self.state)
         self._queue, self._sheets = WorkQueue(self._cache.entries), SheetBuilder(self.state.inventory, redactor)
         parts = self._disruptions, self.state, self._cache, self._queue, self._sheets, redactor

@@ -14,6 +14,7 @@ Topic = tuple[
         "pod",
         "sibling",
         "owner",
+        "namespace",
         "template",
         "first_nodes",
         "object",

@@ -17,9 +17,11 @@ from collector.incidents.enrich import (
     missing_claims,
     node,
     node_usage,
+    ownership,
     pod,
     pod_groups,
     stored_usage,
+    suspects,
     text_records,
 )
 from collector.incidents.enrich.disruption_index import DisruptionIndex
@@ -108,12 +110,15 @@ class Reconciler:
         was_awaiting = self._replacement_deadline(record) is not None
         record.as_of = latest((record.as_of, state.now))
         links.update_links(record, state, self.disruptions, self.redactor)
+        ownership.copy_controller_labels(record, state, self.redactor)
+        ownership.copy_team(record, state, self.redactor)
         stored_usage.copy_revisions(record, state)
         missing_claims.copy_missing_claims(record, state, self.redactor)
         failures = detectors.Failures(record)
         node.copy_node_history(record, failures, state)
         kernel_reports.name_largest_pods(record, state)
         node_usage.copy_node_usage(record, failures, state, self.disruptions)
+        suspects.copy_curves(record, state)
         sheets = self.sheets.update(record, state.now) if record.key in self.disruptions.waiting else {}
         if record.job and (members := pod_groups.rejected_members(record.job, state, self._loaded)):
             sheets = self.sheets.update(members[0], state.now)
@@ -202,6 +207,7 @@ class Reconciler:
             ("first_nodes", record.key in self.disruptions.waiting and Node not in self.state.inventory.objects),
             ("object", missing_claims.awaits_claims(record) and "resourceclaims"),
             ("owner", owner and owner.uid),
+            ("namespace", record.about.namespace),
             ("template", record.pod and template_history.key_of(record.pod)),
             ("sibling", record.about.kind != "Pod" and record.about.uid),
             ("gang", gangs.gang_to_follow(record, self.state)),

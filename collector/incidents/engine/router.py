@@ -25,11 +25,12 @@ from collector.kube.karpenter import NodeClaim
 from collector.kube.meta import KubeObject, ObjectReference, PartialObjectMetadata
 from collector.kube.node import Node
 from collector.kube.pod import Pod
+from collector.kube.policy import Namespace
 from collector.kube.resources import BY_NAME, FOR_CONTEXT, FOR_QUEUES
 from collector.observations import Change, Observation
 from collector.redaction.redactor import Redactor
 from collector.signals.sample import Sample
-from collector.state import kernel_reports
+from collector.state import kernel_reports, labels
 from collector.state.cluster_state import ClusterState
 from collector.state.node_history import NodeHistory
 from collector.util.value_history import Timestamped
@@ -112,6 +113,8 @@ class ObservationRouter:
                 self._objects_changed(self.state.objects.add(redacted, change.at, deleted=change.deleted))
                 if isinstance(item, NodeClaim):
                     self._nodes.node_claim(item)
+            case Namespace() as namespace:
+                self._namespace(namespace, change)
             case KubeObject() as item:
                 self._inventory_changed(self.state.inventory.add_object(item, change))
                 if isinstance(item, ResourceClaim | ResourceClaimTemplate):
@@ -168,6 +171,13 @@ class ObservationRouter:
             update.is_fragment, update.is_limit_doubtful = text.is_fragment, text.is_limit_doubtful
             update.may_lack_owner = text.may_lack_owner
             self._updates.merge(update)
+
+    def _namespace(self, namespace: Namespace, change: Change) -> None:
+        inventory, name, key = self.state.inventory, namespace.metadata.name, self.state.team_label
+        team = labels.of_namespace(inventory, name).get(key)
+        self._inventory_changed(inventory.add_object(namespace, change))
+        if labels.of_namespace(inventory, name).get(key) != team:
+            self.queue.notify(("namespace", name))
 
     def _node(self, node: Node, change: Change) -> None:
         update = NodeHistory.of_node(self.redactor.view(node), change.at, deleted=change.deleted)

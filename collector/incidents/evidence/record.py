@@ -19,6 +19,7 @@ from collector.incidents.evidence.merging import by_key, greatest, keep_ours, le
 from collector.incidents.evidence.missing_claims import MissingClaims
 from collector.incidents.evidence.notices import Notice, merge_notices
 from collector.incidents.evidence.stored_usage import Runs, VersionChange, merge_curves
+from collector.incidents.evidence.teams import Team
 from collector.incidents.model.bundle import Log, PodRef
 from collector.incidents.model.causes import Cause
 from collector.kube.meta import ObjectReference, earliest, stable_uid
@@ -147,11 +148,14 @@ class FailureRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     same_name_pods: Annotated[dict[str, PodLifetime], by_key(keep_ours)] = msgspec.field(default={}, name="namesakes")
     workload: Annotated[Workload | None, keep_ours] = None
     workload_confirmed: Annotated[bool, greatest] = False  # Read from the owner object, not deduced from the pod.
+    team: Annotated[Team | None, keep_ours] = None
+    controller_labels: Annotated[dict[str, str], by_key(keep_ours)] = {}  # If the subject is a controller.
     node_history: Annotated[NodeHistory, NodeHistory.merged] = msgspec.field(default_factory=NodeHistory)
     series: Annotated[dict[str, list[Point]], _merge_series] = {}
     backfill: Annotated[dict[str, list[Point]], _merge_series] = {}  # The same series from Prometheus.
     clock: Annotated[NodeClock, keep_ours] = NodeClock()
     node_usage: Annotated[dict[str, NodeUsageSnapshot], by_key(keep_ours)] = msgspec.field(default={}, name="censuses")
+    suspect_curves: Annotated[dict[str, list[Point]], _merge_series] = {}  # Of the pods that may be the culprit.
     largest_pods: Annotated[dict[str, PodUsage], by_key(keep_ours)] = {}  # Those that the agent names by UID.
     sheets: Annotated[list[SheetRef], keep_ours] = []  # The first and the latest.
     missing_claims: Annotated[MissingClaims | None, greatest] = None
@@ -207,6 +211,10 @@ class FailureRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         about = self.about
         is_named_pod = about.kind == "Pod" and about.name != UNNAMED
         return PodRef(about.namespace, about.name, about.uid or None) if is_named_pod else None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.pod.labels if self.pod else self.job.labels if self.job else self.controller_labels
 
     @property
     def priority(self) -> int | None:

@@ -10,6 +10,7 @@ import orjson
 
 from collector.incidents.model.autopsy import Autopsy, LimitName
 from collector.incidents.model.causes import Category, Cause, Certainty
+from collector.incidents.model.culprit import Culprit
 from collector.incidents.model.device_fault import DeviceFault
 from collector.incidents.model.growth import Growth, NextKill, Rollout
 from collector.incidents.model.queue import Queue
@@ -121,6 +122,7 @@ class Eviction(msgspec.Struct, kw_only=True):
     top_consumer: Consumer | None = None
     fastest_growing: Consumer | None = None
     outside_pods: OutsidePods | None = None
+    culprit: Culprit | None = None
 
 
 class Kill(msgspec.Struct, kw_only=True):
@@ -171,6 +173,7 @@ class Oom(msgspec.Struct, kw_only=True):
     next_kill: NextKill | None = None
     rollout: Rollout | None = None
     runtime: Annotated[str, known_values("jvm", "nodejs", "dotnet", "go", "python", "gpu", "shm")] | None = None
+    culprit: Culprit | None = None
 
 
 class NodeEpisode(msgspec.Struct, kw_only=True):
@@ -287,6 +290,10 @@ class Bundle(Incident, kw_only=True):
     gaps: list[Gap]
     device_fault: DeviceFault | None = None
     digests: dict[str, str] = {}
+
+    @property
+    def culprit(self) -> Culprit | None:
+        return shortage.culprit if (shortage := self.eviction or self.oom) else None
 
     @property
     def if_unresolved(self) -> str:

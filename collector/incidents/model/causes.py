@@ -114,6 +114,11 @@ class Cause(OpenEnum):
         return "warning" if self.is_wait else _SEVERITIES.get(self.category)
 
 
+# An incident of these causes holds all the kills of one container, and `occurrences` counts them.
+KILL_CAUSES = (
+    *(cause for cause in Cause if cause.category is _OOM),
+    *(Cause.PROBE_KILL, Cause.UNEXPLAINED_SIGKILL, Cause.RUNTIME_OOM),
+)
 # The 0.1.0 client fails on a cause that it does not know, so programs get these only if they ask for them.
 OPT_IN_CAUSES = tuple(Cause)[tuple(Cause).index(Cause.CREATION_REFUSED) + 1 :]
 

@@ -21,7 +21,7 @@ from collector.util import humanize
 
 # A program may hang on a dead GPU for some minutes before it exits.
 CRASH_DELAY = timedelta(minutes=5)
-_MAX_PODS, _MAX_SIGNS, _NAMED = 50, 20, 3
+MAX_PODS, _MAX_SIGNS, _NAMED = 50, 20, 3
 _OUTCOMES = {
     PodOutcome.HOLDS_DEVICE: "The kubelet says that an unhealthy device was allocated to {pods}.",
     PodOutcome.REJECTED: "During the fault the kubelet could not allocate devices to {pods}.",
@@ -101,7 +101,7 @@ def _details(fault: Fault, failures: list[PodFailure]) -> DeviceFault:
             XidError(code=code, origin=xids.meaning(code).origin, meaning=xids.meaning(code).text, first_seen=at)
             for code, at in first_seen.items()
         ],
-        pods=sorted(pods.values())[:_MAX_PODS],
+        pods=sorted(pods.values())[:MAX_PODS],
     )
 
 

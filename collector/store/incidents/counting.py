@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, Select, Table, case, cast, func, literal_column, select, union_all
 
 from collector.incidents.model.causes import Cause
+from collector.kube.teams import TEAM_KEY
 from collector.query import stand_ins
 from collector.query.filters import LABEL_FIELD
 from collector.query.grouping import GroupKey
@@ -120,8 +121,9 @@ def _whole_buckets(search: Search, grain: int) -> tuple[int, int]:
 def _key_columns(table: Table, names: list[str]) -> Iterator[ColumnElement[Any]]:
     labels = tables.labels.c
     for index, name in enumerate(names):
-        if name.startswith(LABEL_FIELD):
-            is_label = (labels.label_set == table.c.label_set, labels.key == name.removeprefix(LABEL_FIELD))
+        if name == "team" or name.startswith(LABEL_FIELD):
+            key = TEAM_KEY if name == "team" else name.removeprefix(LABEL_FIELD)
+            is_label = (labels.label_set == table.c.label_set, labels.key == key)
             yield select(labels.value).where(*is_label).scalar_subquery().label(f"k{index}")
         else:
             yield table.c[name].label(f"k{index}")

@@ -13,6 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from collector.incidents.model.bundle import Bundle, Incident, Pin
 from collector.query.filters import PageCursor, storable
 from collector.query.grouping import MIN_GROUP_SIZE, GroupKey, IncidentState
+from collector.query.related import MAX_LINKED
 from collector.query.replies import Page
 from collector.store.db import tables
 from collector.store.db.database import chunked
@@ -28,7 +29,7 @@ _FIRST_REAL_DATE = datetime(1972, 1, 1, tzinfo=UTC)
 _MAX_LABEL_SETS = 64
 # Decoding this many bundles blocks the collector's watches for a few milliseconds.
 _BUNDLES_PER_BATCH = 20
-_MAX_CHAIN_DEPTH, _MAX_LINKED = 8, 2000
+_MAX_CHAIN_DEPTH = 8
 _incidents = tables.incidents.c
 _GROUP_COLUMNS = tuple(_incidents[name] for name in GroupKey._fields)
 
@@ -85,7 +86,7 @@ async def read_linked(search: Search, incident: Incident) -> list[Incident]:
             _incidents.caused_by.in_({known.id for known in frontier}),
             _incidents.episode.in_({known.episode.id for known in frontier if known.episode}),
         )
-        rows = await _newest(search, _MAX_LINKED, None, is_linked, by_id=True)
+        rows = await _newest(search, MAX_LINKED, None, is_linked, by_id=True)
         if not (frontier := await load(search, [row.id for row in rows if row.id not in found], Incident)):
             break
         found |= {linked.id: linked for linked in frontier}

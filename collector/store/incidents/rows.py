@@ -4,6 +4,7 @@ import hashlib
 from datetime import UTC, datetime
 
 from collector.incidents.model.bundle import Bundle, Incident
+from collector.kube.teams import TEAM_KEY
 from collector.privacy.namespace_filter import search_texts
 from collector.query.filters import storable
 from collector.query.grouping import family_of, state_of
@@ -49,11 +50,16 @@ def headline_row(incident: Incident, texts: tuple[str, str], known_until: dateti
         "minute": minute_of(incident.first_seen),
         "lasted_until": end,
         "long_until": _FAR_FUTURE if end is None else end if end - incident.first_seen > LONG_INCIDENT else None,
-        "label_set": _label_set(incident.labels),
+        "label_set": _label_set(indexed_labels(incident)),
         "text": text,
         "private_text": private_text,
         "headline": pack(incident.headline()),
     }
+
+
+def indexed_labels(incident: Incident) -> dict[str, str]:
+    labels = {key: value for key, value in incident.labels.items() if key != TEAM_KEY}
+    return labels | {TEAM_KEY: incident.team} if incident.team else labels
 
 
 def label_rows(labels: dict[str, str]) -> list[Row]:

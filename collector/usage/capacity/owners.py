@@ -3,17 +3,15 @@
 import msgspec
 
 from collector.kube.meta import ObjectMeta
-from collector.kube.policy import Namespace
 from collector.kube.records import PodRecord
 from collector.kube.teams import team_of
 from collector.redaction.redactor import Redactor
+from collector.state import labels as object_labels
 from collector.state.cluster_state import ClusterState
 from collector.state.job_links import jobs_of, members_of, workload_of_job
 from collector.state.jobs import QueuedJob
 from collector.usage.envelopes.keys import workload_of
 from collector.util.set_index import SetIndex
-
-_MAX_LABELS = 100
 
 
 class GpuOwner(msgspec.Struct, omit_defaults=True):
@@ -72,12 +70,10 @@ class Owners:
 
     def _owner(self, namespace: str, kind: str, name: str, *sources: dict[str, str]) -> GpuOwner:
         """A later source of labels wins."""
-        history = self._state.inventory.objects.get(Namespace, {}).get(("", namespace), [])
-        of_namespace = next((state.value.metadata.labels for state in reversed(history) if state.value), {})
+        of_namespace = object_labels.of_namespace(self._state.inventory, namespace)
         labels = {key: value for source in sources for key, value in source.items()}
         return GpuOwner(namespace, kind, name, self._stored(labels), self._stored(of_namespace))
 
     def _stored(self, labels: dict[str, str]) -> dict[str, str]:
-        keys = sorted(labels, key=lambda key: (len(key), key))[:_MAX_LABELS]
-        redacted: dict[str, str] = self._redactor.manifest({key: labels[key] for key in keys})
+        redacted: dict[str, str] = self._redactor.manifest(object_labels.bounded(labels))
         return redacted
