@@ -12,6 +12,7 @@ from collector.incidents.model.bundle import Bundle
 from collector.kube.event import Event
 from collector.kube.kinds import BUILT_IN, Kinds
 from collector.kube.meta import latest
+from collector.kube.teams import DEFAULT_TEAM_LABEL
 from collector.observations import Audited, Observation, Sampled, TextObject, Tick
 from collector.pipeline.pipeline import Pipeline
 from collector.placement.model import NodeRow
@@ -105,12 +106,13 @@ async def replay(
     independent: bool = False,
     kinds: Kinds = BUILT_IN,
     only_incidents: bool = False,
+    team_label: str = DEFAULT_TEAM_LABEL,
 ) -> None:
     """An `independent` replay leaves the incidents of earlier imports as they are.
 
     With `only_incidents`, the store gets only the measurements that an incident needs.
     """
-    investigator = Investigator(cluster, redactor, kinds=kinds)
+    investigator = Investigator(cluster, redactor, kinds=kinds, team_label=team_label)
     pipeline = Pipeline(investigator, store, [on_stored, *([backfill.consider] if backfill else [])])
     pipeline.measurer.measures_capacity = not only_incidents
     samples, exported, text_pods = 0, list[Bundle](), set[tuple[str, str]]()
@@ -181,9 +183,18 @@ async def analyze(
     cluster: str,
     redactor: Redactor,
     backfill: "Backfill | None" = None,
+    team_label: str = DEFAULT_TEAM_LABEL,
 ) -> list[Bundle]:
     """The incidents that are not withdrawn at the end, newest first."""
     store = MemoryStore()
     with heap.rare_collections():
-        await replay(observations, store, cluster=cluster, redactor=redactor, backfill=backfill, only_incidents=True)
+        await replay(
+            observations,
+            store,
+            cluster=cluster,
+            redactor=redactor,
+            backfill=backfill,
+            only_incidents=True,
+            team_label=team_label,
+        )
     return store.current_bundles()

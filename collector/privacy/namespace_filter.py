@@ -53,6 +53,10 @@ def namespaces_named(incident: Incident) -> set[str]:
     return namespaces - {incident.namespace}
 
 
+def names_of(incident: Incident) -> Iterator[tuple[str | None, NameKind, str]]:
+    return _names(incident, incident.namespace)
+
+
 def filter_gap(gap: Gap, scope: Scope) -> Gap | None:
     """Returns None for a gap of a hidden namespace."""
     if scope.namespaces is None:
@@ -81,6 +85,7 @@ def _neighbours(bundle: Bundle) -> Iterator[str]:
     yield from filter(None, (bundle.evictor.user, bundle.evictor.impersonated_user) if bundle.evictor else ())
     shortage, scheduling = bundle.eviction or bundle.oom, bundle.scheduling
     pods = (
+        bundle.culprit,
         shortage and shortage.top_consumer,
         shortage and shortage.fastest_growing,
         scheduling and scheduling.preemptor,

@@ -16,7 +16,7 @@ from collector.kube.kinds import canonical_kind
 from collector.kube.meta import to_utc
 from collector.kube.selector_syntax import format_selector, parse_selector
 from collector.kube.selectors import Requirement
-from collector.kube.teams import check_team_label
+from collector.kube.teams import TEAM_KEY, check_team_label, in_teams
 from collector.query.grouping import IncidentState
 from collector.query.words import IdPrefix, QualifiedName, is_label, meaning_of
 from collector.usage.capacity.prices import Prices
@@ -25,7 +25,8 @@ from collector.util.errors import InquestError
 from collector.util.typed_times import format_time, read_time
 
 MAX_VALUES, MAX_TERMS = 200, 20
-COUNT_FIELDS, LABEL_FIELD = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "state"), "label:"
+COUNT_FIELDS = ("cluster", "namespace", "workload", "pod", "node", "category", "cause", "state", "team")
+LABEL_FIELD = "label:"
 _MAX_COUNT_FIELDS = 4
 _WORD = re.compile(r'"([^"]+)"|(\S+)')
 _BAD_CURSOR = "cursor is not valid; pass the `next` value from the previous page"
@@ -69,6 +70,7 @@ PARAMETERS = (
     Parameter("workload", "[KIND/]NAME", "The workload that owns the pod, such as deployment/checkout."),
     Parameter("pod", "NAME", "The pod's name.", field="pods"),
     Parameter("node", "NAME", "The node that the pod was on.", field="nodes"),
+    Parameter("team", "NAME", "The team, from the label of the workload or its namespace."),
     Parameter("selector", "SELECTOR", "A pod label selector, as in kubectl: app=web,tier in (a,b),!canary."),
     Parameter("category", "NAME", ", ".join(Category) + ".", choices=Category, field="categories"),
     Parameter(
@@ -110,7 +112,7 @@ class Filter:
     workloads: tuple[tuple[str | None, str], ...] = ()  # The kind in lower case, if given, and the name.
     pods: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
-    selector: tuple[Requirement, ...] = ()
+    selector: tuple[Requirement, ...] = ()  # Also holds the teams, which are indexed as a label.
     categories: tuple[Category, ...] = ()
     causes: tuple[Cause, ...] = ()
     states: tuple[IncidentState, ...] = ()  # Empty means every state except withdrawn.
@@ -123,6 +125,10 @@ class Filter:
     reason: str = ""
     without_brief: bool = False  # Not a parameter. Pages and stats set it to leave out brief waits.
     excluded_causes: tuple[Cause, ...] = ()  # Only the API sets it. An incident that `ids` names is never excluded.
+
+    @property
+    def teams(self) -> tuple[str, ...]:
+        return next((term.values for term in self.selector if term.key == TEAM_KEY), ())
 
     @property
     def hides_brief_waits(self) -> bool:
@@ -151,7 +157,7 @@ class Filter:
             began_from=began_from,
             began_before=began_before,
             workloads=tuple(map(_workload, _values("workload", given.get("workload", ())))),
-            selector=_selector(given.get("selector", ())),
+            selector=(*in_teams(_values("team", given.get("team", ()))), *_selector(given.get("selector", ()))),
             reason=storable(given.get("reason") or ""),
             words=_words(given.get("text") or ""),
             pinned=parse_boolean("pinned", given.get("pinned")),
@@ -165,7 +171,8 @@ class Filter:
             "until": [self.until and self.until.isoformat()],
             "began": [format_began(self.began_from, self.began_before)],
             "workload": (f"{kind}/{name}" if kind else name for kind, name in self.workloads),
-            "selector": [format_selector(self.selector)],
+            "team": self.teams,
+            "selector": [format_selector([term for term in self.selector if term.key != TEAM_KEY])],
             "reason": [self.reason],
             "text": [" ".join(word if word.split() == [word] else f'"{word}"' for word in self.words)],
             "pinned": [self.pinned and "true"],
@@ -174,7 +181,7 @@ class Filter:
         return [(name, str(value)) for name, given in values.items() for value in given if value]
 
 
-STATS_FILTERS = ("since", "until", "cluster", "namespace", "workload")
+STATS_FILTERS = ("since", "until", "cluster", "namespace", "workload", "team")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ Topic = tuple[
         "pod",
         "sibling",
         "owner",
+        "namespace",
         "template",
         "first_nodes",
         "object",

@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from collector.incidents.model.bundle import Bundle, Incident, Pin
 from collector.query.filters import PageCursor, storable
 from collector.query.grouping import IncidentState
+from collector.query.related import MAX_LINKED
 from collector.query.replies import Page
 from collector.query.words import OneOfCauses
 from collector.store.db import tables
@@ -30,7 +31,7 @@ _MAX_LABEL_SETS = 64
 _BUNDLES_PER_BATCH = 20
 # Reading the list in order soon finds this many incidents with a common word.
 _FEW_ROWS = 1001
-_MAX_CHAIN_DEPTH, _MAX_LINKED = 8, 2000
+_MAX_CHAIN_DEPTH = 8
 _incidents = tables.incidents.c
 
 
@@ -63,7 +64,7 @@ async def read_linked(search: Search, incident: Incident) -> list[Incident]:
             _incidents.caused_by.in_({known.id for known in frontier}),
             _incidents.episode.in_({known.episode.id for known in frontier if known.episode}),
         )
-        rows = await newest(search, _MAX_LINKED, None, is_linked, by_id=True)
+        rows = await newest(search, MAX_LINKED, None, is_linked, by_id=True)
         if not (frontier := await load(search, [row.id for row in rows if row.id not in found], Incident)):
             break
         found |= {linked.id: linked for linked in frontier}
