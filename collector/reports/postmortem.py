@@ -9,6 +9,7 @@ from collector.incidents.model.bundle import Bundle
 from collector.query import grouping
 from collector.query.grouping import GroupKey
 from collector.reports import titles
+from collector.reports.impact_totals import ImpactTotals
 from collector.reports.table import Table, and_more
 from collector.reports.totals import LatestGaps, Totals
 from collector.reports.watched import Watch
@@ -61,6 +62,7 @@ class Postmortem:
     main_findings: list[PostmortemItem]
     notes: list[str]
     impact: Table
+    replicas: Table
     timeline: Table
     findings: list[PostmortemItem]
     omitted: str
@@ -80,6 +82,7 @@ class PostmortemBuilder:
     watch: Watch | None = None  # None for a report made from files, which do not say what was watched.
     _gaps: LatestGaps = field(default_factory=lambda: LatestGaps(_MAX_ROWS))
     _totals: Totals = field(default_factory=Totals)
+    _impacts: ImpactTotals = field(default_factory=ImpactTotals)
     _bundles: dict[str, Bundle] = field(default_factory=dict)
     _group_sizes: Counter[GroupKey] = field(default_factory=Counter)
 
@@ -89,6 +92,7 @@ class PostmortemBuilder:
         self._totals.add(bundle, key := grouping.group_key_of(bundle))
         self._gaps.add(bundle.gaps)
         if self.keep_brief or grouping.state_of(bundle) is not grouping.IncidentState.BRIEF:
+            self._impacts.add(bundle)
             self._group_sizes[key] += 1
             # Half of the room is reserved for the first incident of each group.
             room = _MAX_BUNDLES if self._group_sizes[key] == 1 else _MAX_BUNDLES / 2
@@ -109,6 +113,7 @@ class PostmortemBuilder:
             main_findings=_main_findings(findings),
             notes=list(totals.notes),
             impact=_impact(totals, sizes),
+            replicas=self._impacts.table(_MAX_ROWS),
             timeline=_timeline(findings),
             findings=findings,
             omitted=" ".join(omitted),

@@ -168,8 +168,15 @@ def test_a_preemption_names_the_preemptor_and_causes_the_next_wait():
         investigation = Investigation(*kueue_queues(), *order)
         preempted, queued = of_job(investigation, cause="preempted"), of_job(investigation)
         assert str(preempted.scheduling.queue.preemptor) == "Job/urgent in hushhush"
-        assert (preempted.scheduling.preemptor.uid, preempted.resolved_at) == ("uid-job-urgent", at(100))
+        assert (preempted.scheduling.preemptor.uid, preempted.resolved_at) == ("uid-job-urgent", None)
         assert (queued.first_seen, queued.caused_by) == (at(100), preempted.id)
+        back = of_job(investigation.add(seen(q.admitted(TRAIN, "gpu", at=at(400)), 400)), cause="preempted")
+        assert (back.resolved_at, back.impact.outcome, back.impact.seconds_with_none_ready) == (
+            at(400),
+            "admitted",
+            300,
+        )
+        assert back.impact.lost_work.seconds == 99
     shown = filter_incident(preempted, only("shop"))
     assert "urgent" not in as_json([shown]).replace("uid-job-urgent", "")  # A real UID is hidden by its form.
 

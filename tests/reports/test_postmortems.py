@@ -33,7 +33,8 @@ def test_a_report_of_one_incident(report, demo_database):
     sections = report(demo_database, EVICTION[:8])
     assert "194.2Mi available, with a threshold of 200Mi" in sections["Summary"].text
     assert [row[:4] for row in sections["Impact"].rows()] == [
-        ["web/Pod/bystander", "Evicted from a node low on memory", "1", "1"]
+        ["web/Pod/bystander", "Evicted from a node low on memory", "1", "1"],
+        ["web/Pod/bystander", "not known", "not known", "up to 2m18s of pod time"],
     ]
     assert ["node real-node", "MemoryPressure became True"] in [row[1:] for row in sections["Timeline"].rows()]
     assert ["364.6Mi", "100Mi", "264.6Mi", "1000"] in [row[2:6] for row in sections["Findings"].rows()]
@@ -60,7 +61,7 @@ def test_a_report_of_a_chain_from_any_of_its_incidents(report, demo_database):
 def test_a_report_of_a_period_lists_the_unwatched_time(report, demo_database):
     sections = report(demo_database, "--since", "2026-12-25T06:11Z", "--until", "2026-12-25T06:20:25Z")
     assert "1 node-pressure eviction and 1 container OOM in cluster demo" in sections["Summary"].text
-    assert [row[0] for row in sections["Impact"].rows()] == ["shop/Deployment/checkout", "web/Pod/bystander"]
+    assert [row[0] for row in sections["Impact"].rows()] == ["shop/Deployment/checkout", "web/Pod/bystander"] * 2
     assert [row[2:] for row in sections["Gaps"].rows()] == [["watch", "Inquest was not running."]]
     assert "holding 92 MiB" in sections["Findings"].texts("pre")[0]
 
@@ -92,6 +93,8 @@ def test_similar_incidents_are_one_row_and_one_finding(report, storm_database):
     assert [row[:3] for row in sections["Impact"].rows()] == [
         ["shop/Deployment/etl", "No node fits the pod", "2,000"],
         ["shop/Pod/lonely", "OOM-killed at its memory limit", "1"],
+        ["shop/Deployment/etl", "not known", "not known"],
+        ["shop/Pod/lonely", "not known", "not known"],
     ]
     assert sections["Findings"].texts("h3") == [
         "1. shop/lonely: OOM-killed at its memory limit",

@@ -1,7 +1,7 @@
 """A job's waits in a queue or as a gang, and its preemptions by Kueue. Each is one incident, which can reopen."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from collector.incidents.evidence.jobs import GRACE, JobEvidence, QueueStatus, Wait
 from collector.incidents.evidence.record import FailureRecord
@@ -9,6 +9,7 @@ from collector.incidents.model.bundle import PodRef, TimelineEntry
 from collector.incidents.model.finding import Finding
 from collector.incidents.rules.queue_preemption import explain_preemption
 from collector.incidents.rules.queued import explain_wait
+from collector.state.jobs import Preemption
 from collector.util import humanize
 
 FAILURE_KEY, PREEMPTION_KEY = "queue", "queue_preemption"
@@ -66,8 +67,8 @@ def _main_status(evidence: JobEvidence, latest: QueueStatus, wait: Wait) -> Queu
 def _preemption(record: FailureRecord, evidence: JobEvidence) -> Iterator[Finding]:
     if not evidence.preemptions:
         return
-    job, last = evidence.latest, evidence.preemptions[-1]
-    ended_at = last.stopped_at or job.gone_at or (job.since or job.at if job.phase == "finished" else None)
+    last = evidence.preemptions[-1]
+    ended_at = _back_at(evidence, last)
     verdict, explanation = explain_preemption(record, evidence)
     yield Finding(
         failure_key=PREEMPTION_KEY,
@@ -79,6 +80,15 @@ def _preemption(record: FailureRecord, evidence: JobEvidence) -> Iterator[Findin
         occurrences=len(evidence.preemptions),
         timeline=list(_timeline(evidence, [])),
     )
+
+
+def _back_at(evidence: JobEvidence, preemption: Preemption) -> datetime | None:
+    """When the preempted job was admitted again, or else ended."""
+    job = evidence.latest
+    if wait := next((wait for wait in evidence.waits if wait.end is None or wait.end > preemption.at), None):
+        return wait.end
+    is_admitted_again = job.phase == "admitted" and preemption.stopped_at and job.preemption is None
+    return job.gone_at or (job.since or job.at if job.phase == "finished" or is_admitted_again else None)
 
 
 def _timeline(evidence: JobEvidence, waits: list[Wait]) -> Iterator[TimelineEntry]:
