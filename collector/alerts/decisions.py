@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from collector.alerts import grouping
+from collector.alerts.details import Details
 from collector.alerts.messages import MessageKind
 from collector.alerts.routing import Rule, is_opt_in
 from collector.alerts.state import Alert, SinkState
@@ -10,9 +11,13 @@ from collector.incidents.model.bundle import Incident
 
 # The agent reports a kill at once, and the kubelet some seconds later.
 _STATUS_WAIT = timedelta(seconds=15)
+# A log is fetched when the kill is seen, which takes under a second unless the kubelet is in trouble.
+_LOG_WAIT = timedelta(seconds=3)
 
 
-def apply_revision(state: SinkState, incident: Incident, rule: Rule | None, new_failure_at: datetime | None) -> None:
+def apply_revision(
+    state: SinkState, incident: Incident, details: Details, rule: Rule | None, new_failure_at: datetime | None
+) -> None:
     """`rule` is None if no route sends this revision to the sink."""
     if alert := state.alerts.get(incident.id):
         if rule and alert.since is None:
@@ -21,19 +26,24 @@ def apply_revision(state: SinkState, incident: Incident, rule: Rule | None, new_
         alert.is_routed, alert.rule = rule is not None, rule or alert.rule
         # A sink must not see a cause that it did not opt in to, so the withdrawal carries the previous revision.
         if rule or not is_opt_in(incident.cause):
-            alert.incident = incident
+            alert.incident, alert.details = incident, details
     elif rule and new_failure_at:
         fires_at = min(new_failure_at, state.now) + rule.after  # A node's clock may be ahead.
-        state.alerts[incident.id] = Alert(key=incident.id, incident=incident, rule=rule, fires_at=fires_at)
+        state.alerts[incident.id] = Alert(
+            key=incident.id, incident=incident, details=details, rule=rule, fires_at=fires_at
+        )
 
 
-def hold(state: SinkState, incident: Incident, new_failure_at: datetime | None, *, awaits_status: bool) -> None:
-    """Keeps a kill of the main process from being sent as a child's. Further kills do not prolong the wait."""
+def hold(
+    state: SinkState, incident: Incident, new_failure_at: datetime | None, *, awaits_status: bool, awaits_log: bool
+) -> None:
+    """Keeps a kill from being sent as a child's, or without its log. Further kills do not prolong the wait."""
     if alert := state.alerts.get(incident.id):
-        if not awaits_status:
+        until = state.now + (_STATUS_WAIT if awaits_status else _LOG_WAIT)
+        if not (awaits_status or awaits_log):
             alert.held_until = None
-        elif new_failure_at and alert.held_until is None:
-            alert.held_until = state.now + _STATUS_WAIT
+        elif new_failure_at or alert.held_until:
+            alert.held_until = min(until, alert.held_until or until)
 
 
 def advance(state: SinkState) -> None:

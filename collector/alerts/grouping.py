@@ -121,7 +121,7 @@ def _record_loss(group: AlertGroup, incident: Incident) -> bool:
 def _record_change(state: SinkState, group: AlertGroup, alert: Alert) -> None:
     others = [member for member in group.latest if member.id != alert.key]
     group.latest = [*others, GroupMember(alert.key, alert.incident.summary)][-_MAX_LISTED_MEMBERS:]
-    group.incident, group.changed_at = alert.incident, group.changed_at or state.now
+    group.incident, group.details, group.changed_at = alert.incident, alert.details, group.changed_at or state.now
     group.severity = max(group.severity, alert.rule.severity, key=_SEVERITIES.index)
     if state.mode.grouping != "always":
         # Failures that resolve at once are still one burst or one node loss, as long as more keep coming.
@@ -133,7 +133,7 @@ def _record_change(state: SinkState, group: AlertGroup, alert: Alert) -> None:
 def _update_text(group: AlertGroup, alert: Alert) -> None:
     """New evidence causes no message, but the group's next message should include the evidence."""
     if group.incident.id == alert.key:
-        group.incident = alert.incident
+        group.incident, group.details = alert.incident, alert.details
     updated = GroupMember(alert.key, alert.incident.summary)
     group.latest = [updated if member.id == alert.key else member for member in group.latest]
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from collector.alerts.details import Details
 from collector.incidents.model.bundle import Incident
 from collector.incidents.model.causes import Severity
 from collector.query.grouping import family_of
@@ -50,6 +51,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     incident: Incident  # For a group, the latest incident.
     group: GroupSummary | None = msgspec.field(default=None, name="digest")
     is_resend: bool = msgspec.field(default=False, name="is_refresh")  # Only keeps the alert from expiring.
+    details: Details = Details()  # Of `incident`.
 
     @property
     def is_single_incident(self) -> bool:

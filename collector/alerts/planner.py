@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from sqlalchemy import Table, delete, insert, select, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from collector.alerts import decisions, grouping, replicas
+from collector.alerts import decisions, details, grouping, replicas
 from collector.alerts.cutoff import AlertCutoff
 from collector.alerts.messages import MessageKind
 from collector.alerts.outbox import DECODE_ERRORS
@@ -29,7 +29,10 @@ StatesBySink = dict[str, SinkState]
 
 
 class Planner:
-    def __init__(self, database: Database, cluster: str, setup: AlertSetup, cutoff: AlertCutoff) -> None:
+    def __init__(
+        self, database: Database, cluster: str, setup: AlertSetup, cutoff: AlertCutoff, *, has_logs: bool = False
+    ) -> None:
+        self._has_logs = has_logs  # Whether the logs of killed containers are fetched.
         self._database, self._cluster, self.setup, self._cutoff = database, cluster, setup, cutoff
         self.sinks_to_wake: set[str] = set()  # The sinks with new messages. `AlertService` clears the set.
         self._synced: AlertSetup | None = None  # The setup whose sinks the stored states are known to match.
@@ -41,20 +44,24 @@ class Planner:
             return
         if self._synced is not setup:
             await replicas.copy_alerts_to_new_replicas(connection, self._cluster, setup.sinks.values())
-        routed = [(previous, incident, setup.router.rules(incident)) for previous, incident, _ in revisions]
-        awaiting = {revision.incident.id: revision.awaits_status for revision in revisions}
-        for previous, incident, own_rules in list(routed):
-            if shown := stand_in(incident):
+        routed = [(revision, setup.router.rules(revision.incident)) for revision in revisions]
+        for revision, own_rules in list(routed):
+            if shown := stand_in(revision.incident):
                 rules = {route: rule for route, rule in setup.router.rules(shown).items() if route not in own_rules}
-                routed.append((previous and stand_in(previous), shown, rules))
-        states, incident_ids = _empty_states(setup), {incident.id for _, incident, _ in routed}
+                before = revision.before and stand_in(revision.before)
+                routed.append((revision._replace(before=before, incident=shown), rules))
+        states, incident_ids = _empty_states(setup), {revision.incident.id for revision, _ in routed}
         await self._load(connection, states, dict.fromkeys(states, incident_ids))
-        for previous, incident, rules in routed:
+        for (previous, incident, awaits_status, bundle), rules in routed:
+            found = details.details_of(bundle) if bundle else details.Details()
+            awaits_log = self._has_logs and bundle is not None and details.awaits_log(bundle)
             previous_rules = setup.router.rules(previous) if previous else {}
             for name, sink in setup.sinks.items():
                 failed_at = self._cutoff.new_failure_at(previous, incident, was_routed=sink.route in previous_rules)
-                decisions.apply_revision(states[name], incident, rules.get(sink.route), failed_at)
-                decisions.hold(states[name], incident, failed_at, awaits_status=awaiting.get(incident.id, False))
+                state, needs_log = states[name], awaits_log and sink.log_lines > 0
+                own = found.with_last_lines(sink.log_lines)
+                decisions.apply_revision(state, incident, own, rules.get(sink.route), failed_at)
+                decisions.hold(state, incident, failed_at, awaits_status=awaits_status, awaits_log=needs_log)
         await self._advance(connection, states)
 
     async def plan_due(self) -> bool:

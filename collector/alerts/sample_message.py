@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from collector.alerts.details import Details
 from collector.alerts.messages import Message, MessageKind
 from collector.incidents.model.bundle import Incident, PodRef, incident_id
 from collector.incidents.model.causes import Cause, Certainty
@@ -41,6 +42,7 @@ def sample_messages(cluster: str, now: datetime) -> tuple[Message, Message]:
         at=now,
         since=now,
         incident=incident,
+        details=Details(is_oom=True, memory_limit=2**28, peak_memory=2**28, log_lines=("This is a sample log line.",)),
     )
     resolved = replace(incident, revision=2, resolved_at=now)
     return opened, replace(opened, id=f"{incident.id}-2-resolved", kind=MessageKind.RESOLVED, incident=resolved)

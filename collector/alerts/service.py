@@ -35,10 +35,12 @@ class AlertService:
         cursors: Mapping[str, Cursor],
         health: Health,
         wait_for_lease: LeaseCheck,
+        *,
+        has_logs: bool = False,
     ) -> None:
         self._cutoff = AlertCutoff(clock.now())
         self._cutoff.add_cursors(cursors)
-        self._planner = Planner(database, cluster, setup, self._cutoff)
+        self._planner = Planner(database, cluster, setup, self._cutoff, has_logs=has_logs)
         self.record = self._planner.record  # With `committed`, this is the store's `CommitHook`.
         self._outbox, self._health, self._wait_for_lease = Outbox(database, [cluster]), health, wait_for_lease
         self._workers: list[SinkWorker] = []

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from collector.alerts.details import Details
 from collector.alerts.messages import GroupKind, GroupMember, Message, MessageKind
 from collector.alerts.routing import Rule
 from collector.incidents.model.bundle import Incident
@@ -22,6 +23,7 @@ class DeliveryMode(msgspec.Struct, frozen=True):
 class LastSent(msgspec.Struct, kw_only=True):
     key: str
     incident: Incident
+    details: Details = Details()
     since: datetime | None = None  # When the alert began to fire.
     sent_at: datetime | None = msgspec.field(default=None, name="told_at")
     fires_until: datetime | None = None  # The earliest time at which the alert may resolve.
@@ -37,7 +39,7 @@ class Alert(LastSent, kw_only=True, tag="Alert"):
     sent_cause: Cause | None = msgspec.field(default=None, name="cause")
     sent_occurrences: int = msgspec.field(default=0, name="occurrences")
     group: str | None = None
-    held_until: datetime | None = None  # Nothing is sent before, unless the pod's status arrives.
+    held_until: datetime | None = None  # Nothing is sent before, unless the pod's status or log arrives.
 
     @property
     def is_withdrawn(self) -> bool:
@@ -81,7 +83,8 @@ class SinkState(msgspec.Struct):
 
     def enqueue(self, alert: LastSent, kind: MessageKind, **fields: Any) -> None:
         since = alert.since or self.now
-        self.messages.append(Message(key=alert.key, kind=kind, since=since, incident=alert.incident, **fields))
+        fields |= {"incident": alert.incident, "details": alert.details}
+        self.messages.append(Message(key=alert.key, kind=kind, since=since, **fields))
         self.undelivered.setdefault(alert.key, set()).add(kind)
         alert.sent_at = self.now
 

@@ -43,10 +43,10 @@ class PlannerHarness:
     def __init__(self, store):
         self.store, self.second, self.is_delivering = store, 0, True
 
-    def start(self, *sinks, cursors=WATCHING, **settings):
+    def start(self, *sinks, cursors=WATCHING, has_logs=False, **settings):
         self._cutoff = AlertCutoff(at(self.second))
         self._cutoff.add_cursors(cursors)
-        self._planner = Planner(self.store, "test", setup_of(*sinks, **settings), self._cutoff)
+        self._planner = Planner(self.store, "test", setup_of(*sinks, **settings), self._cutoff, has_logs=has_logs)
         self.record, self.messages = self._planner.record, []
         return self
 

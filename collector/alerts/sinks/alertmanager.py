@@ -8,6 +8,7 @@ import msgspec
 
 from collector.alerts.messages import Message
 from collector.alerts.sinks.base import Flag, Request, Sink
+from collector.alerts.sinks.facts import facts_of
 from collector.alerts.sinks.targets import SinkContext
 from collector.alerts.sinks.truncation import one_line
 from collector.alerts.state import DeliveryMode
@@ -67,10 +68,13 @@ class Alertmanager(Sink):
             "incident": incident.id,
             "incidents": message.group.total if message.group else 1,
             "occurrences": incident.occurrences,
+            **facts_of(message),
         }
+        texts = {name: one_line(value, 2000) for name, value in annotations.items() if value}
+        log = {"log": "\n".join(lines)} if (lines := message.details.log_lines) else {}
         return {
             "labels": {name: one_line(value, 400) for name, value in (self._extra_labels | _labels(message)).items()},
-            "annotations": {name: one_line(value, 2000) for name, value in annotations.items() if value},
+            "annotations": texts | log,
             "startsAt": message.since,
             "endsAt": max(message.at, message.since) if message.kind.is_final else now + _LIFETIME,
             "generatorURL": self.link(message),

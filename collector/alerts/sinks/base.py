@@ -75,6 +75,7 @@ class Sink(ABC):
         self.name = self.route = settings.route_name
         self.url = context.url(url_key, settings.url if url is None else url, self.url_suffix)
         self.headers, self.tls, self.timeout = context.headers(self.url), context.tls(), settings.timeout_seconds
+        self.log_lines: int = settings.log_lines
         self._external_url = context.external_url
 
     @classmethod

@@ -16,6 +16,7 @@ from collector.alerts.sinks.base import (
     Request,
     Sink,
 )
+from collector.alerts.sinks.facts import facts_of
 from collector.alerts.sinks.truncation import one_line
 from collector.config.alerts import SinkSettings
 
@@ -68,7 +69,7 @@ class Otlp(Sink):
         return Refused("part of the batch was rejected") if partial and partial.rejected_log_records else Delivered()
 
     def _record(self, message: Message) -> dict[str, Any]:
-        incident = message.incident
+        incident, details, impact = message.incident, message.details, message.details.impact
         number, text = _SEVERITIES["info" if message.kind.is_final else message.severity]
         attributes = {
             "log.record.uid": message.id,
@@ -82,6 +83,14 @@ class Otlp(Sink):
             "inquest.caused_by": incident.caused_by,
             "inquest.next_steps": " ".join(incident.next_steps),
             "inquest.link": self.link(message),
+            **{f"inquest.{name}": text for name, text in facts_of(message).items()},
+            # Numbers, so that a query can compare them.
+            "inquest.memory_limit": details.memory_limit,
+            "inquest.peak_memory": details.peak_memory,
+            "inquest.replicas.fewest_ready": impact and impact.fewest_ready,
+            "inquest.replicas.desired": impact and impact.desired,
+            "inquest.outcome": impact and impact.outcome,
+            "inquest.log_lines": details.log_lines or None,
         }
         happened_at = incident.resolved_at if message.kind.is_final and incident.resolved_at else incident.last_seen
         return {
@@ -115,7 +124,9 @@ def _attributes(values: Mapping[str, object]) -> list[dict[str, Any]]:
     return [{"key": one_line(key, 400), "value": _typed(value)} for key, value in values.items() if value is not None]
 
 
-def _typed(value: object) -> dict[str, str]:
+def _typed(value: object) -> dict[str, Any]:
+    if isinstance(value, tuple):
+        return {"arrayValue": {"values": [_typed(item) for item in value]}}
     return {"intValue": str(value)} if isinstance(value, int) else {"stringValue": one_line(value, 2000)}
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from collector.alerts.messages import Message
 from collector.alerts.sinks.base import SECRET_HELP, Flag, Request, Sink
+from collector.alerts.sinks.facts import facts_of
 from collector.alerts.sinks.targets import SinkContext
 from collector.alerts.sinks.truncation import incident_fields, one_line
 from collector.alerts.state import DeliveryMode
@@ -44,6 +45,9 @@ class PagerDuty(Sink):
             return Request.json(event | {"event_action": "resolve"})
         incident, link = message.incident, self.link(message)
         details = incident_fields(incident, 32_768)
+        details |= {name: one_line(text, 2000) for name, text in facts_of(message).items()}
+        if lines := message.details.log_lines:
+            details["log_lines"] = lines
         if message.group and not message.is_single_incident:
             details["latest"] = [one_line(member.summary, 1024) for member in message.group.latest]
         payload = {

@@ -50,7 +50,8 @@ class Webhook(Sink):
         (message,) = messages
         incident, group = message.incident, message.group
         counts = group and {"id": message.key, "kind": group.kind, "incidents": group.total, "open": group.open}
-        alert_fields = {"severity": message.severity, "link": self.incident_link(incident.id), "group": counts}
+        link = self.incident_link(incident.id)
+        alert_fields = {"severity": message.severity, "link": link, "group": counts, "details": message.details}
         event = {
             "specversion": "1.0",
             "id": message.id,
