@@ -18,6 +18,9 @@ class ConfigSection(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     pass
 
 
+MAX_LOG_LINES = 20
+
+
 class SinkSettings(ConfigSection, frozen=True, kw_only=True, tag_field="type"):
     """The keys that all sinks share. Each module in `collector.alerts.sinks` subclasses this struct."""
 
@@ -25,6 +28,7 @@ class SinkSettings(ConfigSection, frozen=True, kw_only=True, tag_field="type"):
     headers: dict[str, str] = {}
     ca_file: str | None = None
     timeout_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=120)] = 15
+    log_lines: Annotated[int, msgspec.Meta(ge=0, le=MAX_LOG_LINES)] = 10  # Of the killed container, in an OOM alert.
 
     @property
     def route_name(self) -> str:

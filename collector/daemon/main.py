@@ -138,8 +138,15 @@ class _Collector:
         warm = standby.take_over(cursors)
         samples_since = standby.samples_since if warm else None
         checkpoint = await stored.checkpoint(cluster, since=clock.now() - LINGER, samples_since=samples_since)
+        has_logs = live.access.logs and live.access.config.logs.lines > 0
         alerting = AlertService(
-            store, cluster, self.reloader.setup, cursors, health, self.leadership.wait_for_fresh_lease
+            store,
+            cluster,
+            self.reloader.setup,
+            cursors,
+            health,
+            self.leadership.wait_for_fresh_lease,
+            has_logs=has_logs,
         )
         writer = RetryingWriter(Writer(store, alerting), health)
         pipeline, handover = warm or (Pipeline(self._investigator(), writer), None)

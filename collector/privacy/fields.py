@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from collector.incidents.model import autopsy, bundle, device_fault, growth, queue
+from collector.incidents.model import autopsy, bundle, device_fault, growth, impact, queue
 from collector.kernel.memory import MemorySplit
 from collector.observations import Gap
 from collector.placement import model as placement
@@ -83,7 +83,10 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
         Content.LABELS: "labels",
         NameKind.NAME: "team",
     },
-    bundle.Bundle: {_NESTED: "scheduling eviction oom signals timeline evidence gaps device_fault", _PUBLIC: "digests"},
+    bundle.Bundle: {
+        _NESTED: "scheduling eviction oom signals timeline evidence gaps device_fault impact",
+        _PUBLIC: "digests",
+    },
     bundle.PodRef: {**_POD_OF_ANY_NAMESPACE, NameKind.UID: "uid"},
     Workload: {_TERM: "kind", NameKind.WORKLOAD: "name"},
     bundle.NodeEpisode: {
@@ -95,6 +98,12 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
         Content.NODE_EVENT: "events",
     },
     bundle.Recovery: {_NESTED: "replacement", _PUBLIC: "ready_at seconds"},
+    impact.Impact: {
+        _PUBLIC: "unknown since until outcome fewest_ready desired desired_source seconds_with_none_ready"
+        " periods_with_none_ready points unwatched",
+        _NESTED: "lost_work",
+    },
+    impact.LostWork: {_PUBLIC: "seconds pods pod_seconds"},
     bundle.Pin: {_PUBLIC: "at", Content.NOTE: "note"},
     bundle.Signal: {Content.SIGNAL_NAME: "name", _PUBLIC: "unit source threshold threshold_source points"},
     bundle.TimelineEntry: {_PUBLIC: "at source", Content.TIMELINE_TEXT: "text"},
@@ -118,12 +127,13 @@ DECLARATIONS: dict[type[Struct], dict[Declaration, str]] = {
     bundle.Oom: {
         _PUBLIC: "limit request last_usage peak_usage growth_bytes_per_second pattern higher_limit_helps"
         " kills_omitted missed_restarts limit_hit limit_hit_certainty runtime",
-        _NESTED: "kills autopsy top_consumer fastest_growing outside_pods growth next_kill rollout",
+        _NESTED: "kills autopsy top_consumer fastest_growing outside_pods growth next_kill rollout last_change",
     },
     growth.Growth: {
         _PUBLIC: "shape started_at ended_at seen_seconds bytes_per_hour seconds_gained_by_double_limit curve"
     },
     growth.NextKill: {_PUBLIC: "at valid_until running_since basis runs"},
+    growth.LastChange: {_PUBLIC: "at", _SENTENCE: "changes"},
     growth.Rollout: {
         _PUBLIC: "at first_kill_at previous_ran_seconds previous_revision managed_by",
         _SENTENCE: "changes undo_command",

@@ -20,6 +20,7 @@ from collector.state.node_history import NodeHistory
 from collector.state.objects import ObjectStore
 from collector.state.owner_revisions import OwnerRevision, revision_in
 from collector.state.queues import QueueState
+from collector.state.replicas.tracker import ReplicaTracker
 from collector.state.template_history import TemplateHistory
 from collector.state.workloads import Workload
 from collector.util.value_history import Timestamped, value_at
@@ -39,6 +40,7 @@ class ClusterState:
         self.objects, self.availability = ObjectStore(), KindAvailability()
         self.queues, self.members = QueueState(self.objects), Members()
         self.workload_kinds, self.gangs = kinds, Gangs(self.pods, kinds)
+        self.replicas = ReplicaTracker(self.inventory, self.gangs, self.same_name_pods, live=live)
         self.nodes: dict[str, NodeHistory] = {}
         self.autoscalers = AutoscalerEvents()
         self.device_failures: dict[str, list[PodFailure]] = {}  # By node.
@@ -92,11 +94,12 @@ class ClusterState:
         self.top_owners[metadata.uid] = top
         return changed
 
-    def add_revision(self, uid: str, change: Change) -> None:
+    def add_revision(self, metadata: ObjectMeta, change: Change) -> None:
+        self.replicas.add_owner(metadata, change, revision := revision_in(change.line))
         if change.deleted:
-            self.revisions.pop(uid, None)
-        elif revision := revision_in(change.line):
-            self.revisions[uid] = revision
+            self.revisions.pop(metadata.uid, None)
+        elif revision:
+            self.revisions[metadata.uid] = revision
 
     def add_gap(self, gap: Gap) -> None:
         known = self.gaps.get(gap.identity, gap)
@@ -121,6 +124,7 @@ class ClusterState:
         self.queues.forget(gone_before=gone_before)
         self.members.forget(self.pods)
         self.gangs.forget()
+        self.replicas.forget(gone_before=gone_before, now=now)
         for uid in [uid for uid, at in self._owners_gone.items() if at < gone_before]:
             del self._owners_gone[uid], self.top_owners[uid]
             self.owner_labels.pop(uid, None)

@@ -71,7 +71,7 @@ class Gangs:
 
     def add_pod(self, pod: PodRecord) -> GangKey | None:
         """Call this when the pod starts or stops. Returns the gang if a failure of its pods must be judged again."""
-        if (gang := self._gang_of.get(pod.key) or self._key(pod)) is None:
+        if (gang := self._gang_of.get(pod.key) or self.key_of(pod)) is None:
             return None
         self._gang_of[pod.key] = gang
         self._members.add(gang, pod.key)
@@ -115,7 +115,7 @@ class Gangs:
             self._members.discard(gang, key)
             self._ends.pop(gang, None)
 
-    def _key(self, pod: PodRecord) -> GangKey | None:
+    def key_of(self, pod: PodRecord) -> GangKey | None:
         if (owner := pod.owner) is None:
             return None
         if member := self._kinds.member(owner, pod.labels):

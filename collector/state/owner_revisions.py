@@ -11,10 +11,12 @@ _MAX_DIGITS = 9
 class OwnerRevision(msgspec.Struct, frozen=True, array_like=True, gc=False):
     revision: int | None
     managed_by: str | None
+    desired_replicas: int | None = None  # Of the whole Deployment.
 
 
 class _Annotations(msgspec.Struct):
     revision: str = msgspec.field(default="", name="deployment.kubernetes.io/revision")
+    desired_replicas: str = msgspec.field(default="", name="deployment.kubernetes.io/desired-replicas")
     helm_release: str = msgspec.field(default="", name="meta.helm.sh/release-name")
     argo_cd_id: str = msgspec.field(default="", name="argocd.argoproj.io/tracking-id")
 
@@ -39,10 +41,13 @@ def revision_in(line: bytes) -> OwnerRevision | None:
         annotations = _WATCH_EVENT.decode(line).object.metadata.annotations
     except Unreadable:
         return None
-    text = annotations.revision
-    revision = int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else None
+    revision, desired = _number(annotations.revision), _number(annotations.desired_replicas)
     manager = ARGO_CD if annotations.argo_cd_id else HELM if annotations.helm_release else None
-    return OwnerRevision(revision, manager) if revision or manager else None
+    return OwnerRevision(revision, manager, desired) if revision or manager else None
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else None
 
 
 def manager_by_labels(labels: dict[str, str]) -> str | None:

@@ -41,6 +41,7 @@ class Revision(NamedTuple):
     before: Incident | None
     incident: Incident
     awaits_status: bool = False  # The pod's next status may change what the latest kill was.
+    bundle: Bundle | None = None
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,7 @@ def _index_entry(bundle: Bundle, known_until: datetime | None, *, only_if_newer:
 
 def _revision(before: Row | None, bundle: Bundle) -> Revision:
     awaits_status = bool(bundle.oom and bundle.oom.kills and bundle.oom.kills[-1].is_unseen_child)
-    return Revision(unpack(before["headline"], Incident) if before else None, bundle.headline(), awaits_status)
+    return Revision(unpack(before["headline"], Incident) if before else None, bundle.headline(), awaits_status, bundle)
 
 
 def _other_rows(batch: Batch) -> dict[Table, list[Row]]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from collector.alerts import decisions
 from collector.alerts.cutoff import AlertCutoff
+from collector.alerts.details import Details
 from collector.alerts.messages import MessageKind
 from collector.alerts.state import SinkState
 from collector.incidents.model.causes import Cause
@@ -41,7 +42,8 @@ class Simulation:
         failed_at = self._cutoff.new_failure_at(
             previous, new, was_routed=bool(previous and self._router.rules(previous))
         )
-        decisions.apply_revision(self.sink_state, new, self._router.rules(new).get(self.sink.route), failed_at)
+        rule = self._router.rules(new).get(self.sink.route)
+        decisions.apply_revision(self.sink_state, new, Details(), rule, failed_at)
         self._advance()
 
     def wait(self, seconds):

@@ -10,7 +10,7 @@ from collector.cli.output.layout import bullets, indented, sections, table, wrap
 from collector.incidents.model.bundle import Bundle, Incident, Signal
 from collector.incidents.model.causes import Certainty
 from collector.query.related import RelatedIncidents
-from collector.reports import autopsy, figures, growth_chart, related_pods, sheets
+from collector.reports import autopsy, figures, growth_chart, impacts, related_pods, sheets
 from collector.reports.table import Table
 from collector.reports.titles import describe_gap, subject
 from collector.signals import names
@@ -35,6 +35,7 @@ def render(bundle: Bundle, others: Iterable[Incident]) -> Iterator[str]:
     nodes = bundle.scheduling.nodes if bundle.scheduling else []
     parts = {
         "Next steps": bullets(bundle.next_steps),
+        "Impact": _impact(bundle),
         "Reasoning": bullets(bundle.reasoning),
         "Numbers": table(figures.numbers(bundle)),
         "The kernel's report": _autopsy(bundle),
@@ -85,6 +86,12 @@ def _facts(bundle: Bundle) -> Iterator[tuple[str, object]]:
 
 def _time(at: datetime) -> str:
     return humanize.timestamp(at) + (" (placeholder)" if at.year == UNDATED.year else "")
+
+
+def _impact(bundle: Bundle) -> Iterator[str]:
+    if bundle.impact:
+        yield from wrapped(impacts.describe(bundle.impact) or "", "  ")
+        yield from table(impacts.changes(bundle.impact))
 
 
 def _autopsy(bundle: Bundle) -> Iterator[str]:

@@ -11,6 +11,7 @@ from collector.incidents import detectors
 from collector.incidents.bundling import cascades
 from collector.incidents.bundling.fragments import allow_for_missing_text, unless_unnamed
 from collector.incidents.bundling.gaps import gaps_of
+from collector.incidents.bundling.impact import impact_of
 from collector.incidents.bundling.signals import signals_of
 from collector.incidents.bundling.timeline import timeline
 from collector.incidents.evidence.record import FailureRecord, LastRevision
@@ -122,6 +123,7 @@ def _bundle(cluster: str, record: FailureRecord, finding: Finding, *, withdrawn:
         timeline=timeline(record, finding, [event for event in events if _belongs_in_timeline(event)], until),
         evidence=_evidence(record, finding, events),
         gaps=gaps_of(record, finding),
+        impact=None if withdrawn else impact_of(record, finding),
     )
 
 

@@ -108,6 +108,8 @@ class JobRouter:
         queues, at = self.state.queues, self.state.now or new.at
         if old.holds_quota and not new.holds_quota:
             self._keep_obstacles(queues.fronts_sharing(queues.line_of(old)))
+        if new.preemption and not old.preemption:
+            self._open(old)  # It says when the run began.
         if not old.is_waiting or (evidence := self._open(old).job) is None:
             return
         if not new.is_waiting:

@@ -53,6 +53,9 @@ class PodRouter:
             # A pod that was resized in place no longer shows its template.
             if pod.metadata.generation <= 1 and (workload := self.state.templates.add(new)):
                 queue.notify(("template", workload))
+        is_same = old and not has_moved_on and old.is_ready == new.is_ready and old.restarts is new.restarts
+        if not (is_same and self.state.is_live):
+            self.state.replicas.add_pod(pod, old, new, change)
         if new.node and device_pods.holds_devices(new):
             self.nodes.pod(pod, new, change.at)
         if shows_failure(pod) or (pod.spec.resource_claims and may_lack_claims(new, self.state.inventory)):

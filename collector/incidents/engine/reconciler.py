@@ -11,6 +11,7 @@ from collector.incidents.enrich import (
     autoscalers,
     device_faults,
     gangs,
+    impact,
     jobs,
     kernel_reports,
     links,
@@ -122,6 +123,7 @@ class Reconciler:
         autoscalers.copy_autoscalers(record, state, was_removed=self.disruptions.get(record.key) is not None)
         device_faults.link_to_fault(record, self.disruptions)
         findings = [] if record.is_replaced else revisions.current_findings(record, failures)
+        findings = impact.follow_replicas(record, findings, state)
         gaps.copy_gaps(record, findings, state.gaps_of(record.about.namespace, record.node))
         self._schedule(entry, failures, findings)
         bundles = list(revisions.revise(self.cluster, record, findings))

@@ -84,6 +84,7 @@ class ObservationRouter:
                 self._jobs.availability_changed()
             case observations.Tick():
                 self.queue.promote_due(state.now)
+                self.queue.add(state.replicas.take_woken(state.now))
             case observations.UsageHistory():
                 for key in filter(entries.__contains__, stored_usage.pods_in(observation, state)):
                     entries[key].usage_asked_for = entries[key].usage_loaded_for = None
@@ -102,7 +103,7 @@ class ObservationRouter:
             case Event() as event:
                 self._events.event(event, change.at)
             case PartialObjectMetadata(metadata=metadata):
-                self.state.add_revision(metadata.uid, change)
+                self.state.add_revision(metadata, change)
                 if self.state.add_owner(metadata, change.resource.kind, gone_at=change.at if change.deleted else None):
                     self.queue.notify(("owner", metadata.uid))
             case KubeObject() as item if change.resource in FOR_QUEUES:
@@ -132,6 +133,7 @@ class ObservationRouter:
                 self._objects_changed(state.objects.add_list(resource.view, listed.namespace, at))
             return
         state.inventory.add_list(listed)
+        state.replicas.add_list(listed)
         self._nodes.listed(listed)
         self._inventory_changed(at)
         self.queue.notify(("object", "resourceclaims"))

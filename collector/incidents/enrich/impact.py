@@ -72,7 +72,8 @@ class _Measurement:
             if earlier and end and earlier.impact.until and end[0] <= second(earlier.impact.until):
                 impact = earlier.impact
             else:
-                impact = replica_figures.measure(history, start, *(end or (None, None)), earlier and earlier.impact)
+                until, outcome = end or (None, None)
+                impact = replica_figures.measure(history, start, until, outcome, earlier.impact if earlier else None)
             is_final = end is not None and finding.resolved_at is not None
             record.impacts[finding.failure_key] = MeasuredImpact(impact, finding.last_seen, usual, is_final)
             if end and self.state.is_live:
@@ -103,7 +104,7 @@ class _Measurement:
             return True
         if (pod := self.record.pod) is None and not history.is_desired_known:
             return False
-        over_at = earliest((self.finding.resolved_at, pod and self.state.replicas.stopped_at(pod)))
+        over_at = earliest((self.finding.resolved_at, self.state.replicas.stopped_at(pod) if pod else None))
         return over_at is None or second(over_at) >= history.times[0]
 
     def _start(self) -> int:
@@ -133,8 +134,8 @@ class _Measurement:
         end: _End | None = history.back_after(failed_by, tolerance)
         if known and known.impact.until and known.failed_at == finding.last_seen and failed_by < since:
             end = second(known.impact.until), Outcome(known.impact.outcome or Outcome.BACK)
-        pod = self.record.pod
-        if self.is_deleted_by_choice and (deleted_at := earliest((pod and pod.deleting_since, self.record.gone_at))):
+        deleted_at = earliest((self.record.pod.deleting_since if self.record.pod else None, self.record.gone_at))
+        if self.is_deleted_by_choice and deleted_at:
             return end if end and end[0] < second(deleted_at) else (second(deleted_at), Outcome.DELETED)
         # The workload came back, but may be down again by the time that the failure itself is over.
         if end and end[1] is not Outcome.DELETED and over_at is not None and over_at > end[0] and over_at >= since:

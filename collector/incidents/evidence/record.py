@@ -11,6 +11,7 @@ import msgspec
 from collector.incidents.evidence import kills, notices
 from collector.incidents.evidence.crashes import CrashHistory
 from collector.incidents.evidence.devices import DeviceHistory
+from collector.incidents.evidence.impact import MeasuredImpact
 from collector.incidents.evidence.jobs import JobEvidence, Membership, merge_jobs
 from collector.incidents.evidence.kernel_reports import ObservedReport, merge_reports
 from collector.incidents.evidence.kills import KillHistory
@@ -161,6 +162,7 @@ class FailureRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     version_change: Annotated[VersionChange | None, keep_ours] = None
     links: Annotated[Links, keep_ours] = msgspec.field(default_factory=Links)
     gaps: Annotated[list[Gap], merge_gaps] = []
+    impacts: Annotated[dict[str, MeasuredImpact], by_key(keep_ours)] = {}  # By failure key.
     missing_since: Annotated[datetime | None, least] = None  # A list lacked the pod, but its deletion was not seen.
     unseen_pod_gone_by: Annotated[datetime | None, keep_ours] = None  # For a pod that only reports name.
     as_of: Annotated[datetime | None, greatest] = None

@@ -11,7 +11,8 @@ import orjson
 from collector.incidents.model.autopsy import Autopsy, LimitName
 from collector.incidents.model.causes import Category, Cause, Certainty
 from collector.incidents.model.device_fault import DeviceFault
-from collector.incidents.model.growth import Growth, NextKill, Rollout
+from collector.incidents.model.growth import Growth, LastChange, NextKill, Rollout
+from collector.incidents.model.impact import Impact
 from collector.incidents.model.queue import Queue
 from collector.incidents.model.scale_up import ScaleUpState, ScaleUpStep
 from collector.observations import Gap
@@ -170,6 +171,7 @@ class Oom(msgspec.Struct, kw_only=True):
     growth: Growth | None = None
     next_kill: NextKill | None = None
     rollout: Rollout | None = None
+    last_change: LastChange | None = None
     runtime: Annotated[str, known_values("jvm", "nodejs", "dotnet", "go", "python", "gpu", "shm")] | None = None
 
 
@@ -286,6 +288,7 @@ class Bundle(Incident, kw_only=True):
     evidence: Evidence
     gaps: list[Gap]
     device_fault: DeviceFault | None = None
+    impact: Impact | None = None
     digests: dict[str, str] = {}
 
     @property

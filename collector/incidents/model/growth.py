@@ -31,6 +31,13 @@ class NextKill(msgspec.Struct, kw_only=True):
     runs: int  # How many killed runs the estimate rests on.
 
 
+class LastChange(msgspec.Struct, kw_only=True):
+    """How the pod differs from the version before it, if the evidence does not tie the kills to that change."""
+
+    at: datetime
+    changes: list[str]
+
+
 class Rollout(msgspec.Struct, kw_only=True):
     """The rollout with which the kills began. `undo_command` is null if no single command is known to undo it."""
 

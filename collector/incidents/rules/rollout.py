@@ -11,7 +11,7 @@ from collector.incidents.evidence.stored_usage import ContainerFailures, TimeSpa
 from collector.incidents.model.bundle import Oom
 from collector.incidents.model.causes import Cause, Certainty
 from collector.incidents.model.finding import Finding
-from collector.incidents.model.growth import Rollout
+from collector.incidents.model.growth import LastChange, Rollout
 from collector.incidents.rules import undo
 from collector.signals.whole_run import GrowthShape
 from collector.state.workloads import Workload
@@ -37,7 +37,8 @@ def with_rollout(record: FailureRecord, finding: Finding) -> Finding:
     first_kill_at = _first_kill(change, workload, finding, oom) if change and workload else None
     if change is None or workload is None or first_kill_at is None:
         steps = [*explanation.next_steps, *_hint(record, finding, oom)]
-        return replace(finding, explanation=replace(explanation, next_steps=steps))
+        oom = msgspec.structs.replace(oom, last_change=_last_change(record, finding))
+        return replace(finding, explanation=replace(explanation, next_steps=steps, oom=oom))
     plan = undo.plan(record, workload, change, finding.last_seen)
     rollout = Rollout(
         at=change.at,
@@ -56,6 +57,14 @@ def with_rollout(record: FailureRecord, finding: Finding) -> Finding:
         oom=msgspec.structs.replace(oom, rollout=rollout),
     )
     return replace(finding, explanation=explanation)
+
+
+def _last_change(record: FailureRecord, finding: Finding) -> LastChange | None:
+    """The stored versions outlast a restart of Inquest, but list only the changes to each container."""
+    if (stored := record.version_change) and (changes := stored.changes.get(finding.container or "")):
+        return LastChange(at=stored.at, changes=changes)
+    seen = record.links.template_change
+    return LastChange(at=seen.at, changes=seen.differences) if seen else None
 
 
 def _first_kill(change: VersionChange, workload: Workload, finding: Finding, oom: Oom) -> datetime | None:
