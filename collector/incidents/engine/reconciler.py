@@ -12,6 +12,7 @@ from collector.incidents.enrich import (
     autoscalers,
     device_faults,
     gangs,
+    impact,
     jobs,
     kernel_reports,
     links,
@@ -154,6 +155,7 @@ class Reconciler:
         audit.copy_cordons(record, state, self.cache.get)
         device_faults.link_to_fault(record, self.disruptions)
         findings = [] if record.is_replaced else revisions.current_findings(record, failures)
+        findings = impact.follow_replicas(record, findings, state)
         gaps.copy_gaps(record, findings, state.gaps_of(record.about.namespace, record.node))
         self._schedule(entry, failures, findings)
         bundles = list(revisions.revise(self.cluster, record, findings))
