@@ -1,0 +1,1 @@
+"""Small real programs, and the memory curves that they made."""
