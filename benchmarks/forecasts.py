@@ -1,24 +1,21 @@
-"""Counts the failures that are foretold and missed, and the false forecasts, and measures what forecasting costs.
+"""Counts the failures that are foretold and missed, and the false forecasts.
 
-python -m benchmarks.forecasts [tuning | unseen] runs one set of curves alone.
+python -m benchmarks.forecasts [recordings | tuning | unseen | generated | FOLDER]...
 """
 
 import asyncio
 import gzip
 import json
 import sys
-import time
-import tracemalloc
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from benchmarks.curves.generated import healthy_curves
 from benchmarks.curves.node import CurveNode, CurvePod, Usage, steady
 from benchmarks.curves.record import INTERVAL
-from collector.forecasts.forecaster import Forecaster
 from collector.forecasts.model import SCORED_CAUSES, Forecast, Outcome
-from collector.incidents.engine.investigator import Investigator
-from collector.observations import Observation, Sampled
+from collector.observations import Observation
 from collector.pipeline.replay import MemoryStore, replay
 from collector.redaction.redactor import Redactor
 from collector.sources.files import inputs
@@ -26,9 +23,9 @@ from collector.store.batch import Batch
 
 _ROOT = Path(__file__).parents[1]
 # Where the limit, or the node's threshold, lies: as a multiple of a healthy curve's peak, or at a minute of a leak.
-_MARGINS, _LEAK_MINUTES = (1.05, 1.1, 1.25, 1.5, 2), (10, 20, 35)
+_MARGINS, _LEAK_MINUTES = (1.05, 1.1, 1.25, 1.5), (10, 25)
+_SAMPLE_SECONDS = 20  # A kubelet's figures change about this often.
 _SCALE = 10  # A limit is a whole number of Mi, so small curves are scaled up.
-_PODS, _SAMPLES = 30, 120
 
 
 class ForecastStore(MemoryStore):
@@ -41,9 +38,9 @@ class ForecastStore(MemoryStore):
         self.forecasts |= {forecast.id: forecast for forecast in batch.forecasts}
 
 
-def replayed(observations: Iterable[Observation]) -> ForecastStore:
+def replayed(observations: Iterable[Observation], cluster: str = "test") -> ForecastStore:
     store = ForecastStore()
-    asyncio.run(replay(observations, store, cluster="test", redactor=Redactor()))
+    asyncio.run(replay(observations, store, cluster=cluster, redactor=Redactor()))
     return store
 
 
@@ -57,9 +54,10 @@ def under_a_limit(curve: list[float], ceiling: float) -> Iterator[Observation]:
     return _until_failure(CurveNode([CurvePod("shop/api", _following(curve), limit=round(ceiling))]), curve, ceiling)
 
 
-def on_a_small_node(curve: list[float], ceiling: float) -> Iterator[Observation]:
-    """The pod has no limit and no request, which is the hardest case."""
-    pods = [CurvePod("web/quiet", steady(200)), CurvePod("shop/api", _following(curve), priority=10)]
+def on_a_small_node(curve: list[float], ceiling: float, request: float = 0) -> Iterator[Observation]:
+    """The pod has no limit. With no request either, nothing says how much it should take."""
+    growing = CurvePod("shop/api", _following(curve), request=round(request), priority=10)
+    pods = [CurvePod("web/quiet", steady(200)), growing]
     return _until_failure(CurveNode(pods, memory=300 + round(ceiling)), curve, ceiling)
 
 
@@ -68,7 +66,8 @@ def _following(curve: list[float]) -> Usage:
 
 
 def _until_failure(node: CurveNode, curve: list[float], ceiling: float) -> Iterator[Observation]:
-    steps = next((step for step in range(0, len(curve), 2) if curve[step] > ceiling + 1), len(curve) - 1)
+    node.interval, stride = _SAMPLE_SECONDS, _SAMPLE_SECONDS // INTERVAL
+    steps = next((step for step in range(0, len(curve), stride) if curve[step] > ceiling + 1), len(curve) - 1)
     return node.observations(steps * INTERVAL + 1)
 
 
@@ -94,58 +93,39 @@ def _report(title: str, runs: Iterable[tuple[str, Iterable[Observation]]]) -> No
         print(f"  false: {', '.join(notes)}")
 
 
-def _curves(chosen: str, curves: dict[str, list[float]]) -> None:
-    curves = {name: curve for name, curve in curves.items() if name.startswith(chosen)}
+def _curves(title: str, curves: dict[str, list[float]]) -> None:
     leaks = {name: curve for name, curve in curves.items() if name.endswith("leak")}
     healthy = {name: curve for name, curve in curves.items() if name not in leaks}
-    print(f"{chosen}: {sum(map(len, healthy.values())) * INTERVAL / 3600:.1f} hours of healthy curves")
+    print(f"{title}: {sum(map(len, healthy.values())) * INTERVAL / 3600:.1f} hours of healthy curves")
+    runs = ((name, on_a_small_node(curve, max(curve) * 1.05, max(curve) + 1)) for name, curve in healthy.items())
+    _report("  healthy, requests its peak, node's threshold at 1.05 times the peak", runs)
     for place, run in (("limit", under_a_limit), ("node's threshold", on_a_small_node)):
         for margin in _MARGINS:
             runs = ((name, run(curve, max(curve) * margin)) for name, curve in healthy.items())
             _report(f"  healthy, {place} at {margin} times the peak", runs)
-        for minutes in _LEAK_MINUTES:
-            step = minutes * 60 // INTERVAL
-            runs = ((name, run(curve, max(curve[:step]) + 1)) for name, curve in leaks.items() if step < len(curve))
+        for minutes in _LEAK_MINUTES if leaks else ():
+            runs = ((name, run(curve, max(curve[: minutes * 60 // INTERVAL]) + 1)) for name, curve in leaks.items())
             _report(f"  leaks, {place} after {minutes} minutes", runs)
 
 
-def _cost(title: str, usage: Usage) -> None:
-    node = CurveNode([CurvePod(f"shop/api-{number}", usage, limit=1000) for number in range(_PODS)])
-    observations, investigator = list(node.observations(_SAMPLES * node.interval)), Investigator("test", Redactor())
-    samples = [observation for observation in observations if isinstance(observation, Sampled)]
-    began = time.process_time()
-    for sampled in samples:
-        investigator.observe(Sampled.from_reply(sampled.sample.node, sampled.reply, sampled.at))
-    others = time.process_time() - began
-
-    def forecast() -> Forecaster:
-        forecaster = Forecaster("test", investigator.state, investigator.redactor)
-        for sampled in samples:
-            forecaster.observe(sampled)
-        return forecaster
-
-    began = time.process_time()
-    forecast()
-    own = time.process_time() - began
-    tracemalloc.start()
-    kept = [forecast() for _ in range(5)]
-    size = tracemalloc.get_traced_memory()[0] / len(kept)
-    tracemalloc.stop()
-    print(
-        f"{_PODS} containers {title}: {own / _SAMPLES * 1e6:.0f} us a sample, {own / others:.0%} of decoding and keeping "
-        f"it; {size * 150_000 / _PODS / 2**20:.0f} MiB for 150,000"
-    )
-
-
-def main() -> None:
-    paths = sorted([*(_ROOT / "tests/cases").rglob("*.jsonl*"), *(_ROOT / "collector/demo").glob("*.jsonl.gz")])
+def _recordings(*folders: Path) -> None:
+    paths = sorted(path for folder in folders for path in folder.rglob("*.jsonl*"))
     _report("recordings", ((str(path), inputs.observations(inputs.find([path]))) for path in paths))
-    for chosen in ("tuning", "unseen"):
-        _curves(chosen, real_curves())
-    _cost("far below their limits", steady(300))
-    _cost("level near their limits", steady(850))
-    _cost("growing near their limits", lambda second: 600 + second / 5)
+
+
+def main(*chosen: str) -> None:
+    for part in chosen or ("recordings", "tuning", "unseen", "generated"):
+        if part == "recordings":
+            _recordings(_ROOT / "tests/cases", _ROOT / "collector/demo")
+        elif part == "generated":
+            _curves(part, healthy_curves())
+        elif curves := {name: curve for name, curve in real_curves().items() if name.startswith(f"{part}/")}:
+            _curves(part, curves)
+        elif Path(part).is_dir():
+            _recordings(Path(part))
+        else:
+            raise SystemExit(f"no part {part}; choose from recordings, tuning, unseen, generated, or give a folder")
 
 
 if __name__ == "__main__":
-    _curves(sys.argv[1], real_curves()) if sys.argv[1:] else main()
+    main(*sys.argv[1:])

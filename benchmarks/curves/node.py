@@ -45,6 +45,7 @@ class CurvePod:
     since: int = 0
     restarts: int = 0
     is_gone: bool = False
+    node: str = NODE
 
     @property
     def metadata(self) -> Object:
@@ -55,7 +56,7 @@ class CurvePod:
         limits = {"memory": f"{self.limit}Mi"} if self.limit else {}
         container = {"name": "main", "resources": {"requests": {"memory": f"{self.request}Mi"}, "limits": limits}}
         volume = {"name": "scratch", "emptyDir": {"sizeLimit": f"{self.scratch_limit}Mi"} if self.scratch_limit else {}}
-        spec = {"nodeName": NODE, "priority": self.priority, "containers": [container], "volumes": [volume]}
+        spec = {"nodeName": self.node, "priority": self.priority, "containers": [container], "volumes": [volume]}
         metadata = self.metadata | {"creationTimestamp": stamp(0)}
         return {"kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": "Running", **status}}
 
@@ -108,11 +109,16 @@ class CurveNode:
     interval: int = 10
     _below_soft_since: int | None = None
 
+    @property
+    def name(self) -> str:
+        return self.pods[0].node
+
     def observations(self, until: int, since: int = 0) -> Iterator[Observation]:
         """The hard thresholds are 100Mi of memory, and 10% of the disk and of its inodes."""
         if not since:
-            yield change({"kind": "Node", "metadata": {"name": NODE}}, 0)
-            yield KubeletConfigured.from_reply(NODE, json.dumps({"kubeletconfig": self._config()}).encode(), START)
+            yield change({"kind": "Node", "metadata": {"name": self.name}}, 0)
+            config = json.dumps({"kubeletconfig": self._config()}).encode()
+            yield KubeletConfigured.from_reply(self.name, config, START)
             yield from (change(pod.manifest(), 0) for pod in self.pods)
         for second in range(since, until, self.interval):
             running = [pod for pod in self.pods if not pod.is_gone and pod.since <= second]
@@ -120,7 +126,7 @@ class CurveNode:
                 if pod.limit and pod.memory(second - pod.since) >= pod.limit:
                     yield pod.killed(second)
             reply = json.dumps(self._summary(running, second)).encode()
-            yield (sampled := Sampled.from_reply(NODE, reply, START + timedelta(seconds=second)))
+            yield (sampled := Sampled.from_reply(self.name, reply, START + timedelta(seconds=second)))
             if running and (signal := self._crossed(sampled, second)):
                 yield running[0].evicted(_RESOURCES[signal], second)
 

@@ -17,6 +17,9 @@ _PACKING, _MAX_POINTS = 1024, 24
 _MIN_SECONDS, _MIN_RISE = 180, 50
 # The rise that was seen, over the rise still to come. A curve that only nears a plateau halves its rate over this much.
 _MIN_SEEN_RATIO = 1.5
+# A cache that fills at an even rate looks like a leak until it is full. So a forecast waits until this much time is
+# left, which is two minutes of warning at the slowest sampling, unless the growth has already gone on far longer.
+_SHORT_NOTICE_SECONDS, _SEEN_RATIO_FOR_LONG_NOTICE = 180, 5
 # The rise in each quarter of the period, over the average. A step is too fast in one quarter and too slow in the rest.
 _SLOWEST, _FASTEST = 0.5, 1.75
 _MIN_LATE_OVER_EARLY = 0.8
@@ -69,9 +72,16 @@ class Curve:
 
     def trend(self, headroom: int) -> Trend | None:
         """None unless usage has long risen at a rate that is not falling, compared with the `headroom` that is left."""
+        if trend := self._trend_over(headroom * _SEEN_RATIO_FOR_LONG_NOTICE):
+            return trend
+        trend = self._trend_over(headroom * _MIN_SEEN_RATIO)
+        return trend if trend and headroom <= trend.per_second * _SHORT_NOTICE_SECONDS else None
+
+    def _trend_over(self, rise: float) -> Trend | None:
+        """The trend of the period in which usage made its latest `rise`."""
         times = [point // _PACKING for point in self._points]
         levels = [point % _PACKING for point in self._points]
-        start_level = levels[-1] - max(_MIN_RISE, _MIN_SEEN_RATIO * headroom * FULL / self.capacity)
+        start_level = levels[-1] - max(_MIN_RISE, rise * FULL / self.capacity)
         if start_level <= levels[0]:
             return None
         seconds = max(_MIN_SECONDS, times[-1] - _interpolate(start_level, levels, times))

@@ -1,5 +1,6 @@
 """Makes forecasts from the samples of every node, and follows each forecast to its end."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -11,7 +12,6 @@ from collector.forecasts.curve import Trend
 from collector.forecasts.model import Forecast, ForecastPod, Outcome
 from collector.forecasts.nodes import CAUSES, ComingShortage, NodeCurves
 from collector.forecasts.open_forecast import OpenForecast
-from collector.forecasts.summary_details import SummaryDetails
 from collector.forecasts.suspects import find_suspects, pod_of
 from collector.incidents.model.bundle import Bundle, incident_id
 from collector.incidents.model.causes import Cause
@@ -27,6 +27,8 @@ from collector.usage.envelopes.keys import workload_of
 _MIN_MARGIN_SECONDS = 180
 # Finding the suspects unpacks the node's samples, so a node that has none is not asked again at once.
 _BETWEEN_INQUIRIES = timedelta(seconds=20)
+# A DaemonSet can leak on every node at once. This many inquiries in that time take about a twentieth of a core.
+MAX_INQUIRIES = 40
 _BETWEEN_REVIEWS = timedelta(seconds=5)
 _KEPT_AFTER_END = timedelta(hours=1)  # For an incident that is found or revised late.
 
@@ -47,6 +49,7 @@ class Forecaster:
         self._recent: dict[str, dict[str, Forecast]] = {}  # By node, and then by id. Includes the open ones.
         self._changed: dict[str, Forecast] = {}
         self._reviewed_at: datetime | None = None
+        self._inquiries: deque[datetime] = deque(maxlen=MAX_INQUIRIES)
 
     @property
     def open(self) -> list[Forecast]:
@@ -96,17 +99,25 @@ class Forecaster:
         history = self._state.nodes.get(sample.node)
         if at < node.sampled_at or history is None:
             return
-        node.sampled_at, details = at, SummaryDetails(sampled.reply)
+        node.sampled_at = at
         for followed in self._open.get(sample.node, {}).values():
             followed.add(sampled)
-        for kill in node.containers.add(sampled, details):
+        for kill in node.containers.add(sampled):
             if not history.thresholds_at(at).windows:  # Windows has no OOM killer.
                 self._forecast_kill(sampled, kill)
         shortages = node.signals.add(sample, history)
         if shortages and at >= node.next_inquiry:
-            node.next_inquiry = at + _BETWEEN_INQUIRIES
             for shortage in shortages:
-                self._forecast_eviction(sampled, details, shortage)
+                if CAUSES[shortage.signal] not in self._open.get(sample.node, ()) and self._start_inquiry(at):
+                    node.next_inquiry = at + _BETWEEN_INQUIRIES
+                    self._forecast_eviction(sampled, shortage)
+
+    def _start_inquiry(self, now: datetime) -> bool:
+        """False if the cluster has had its share for now. The node then tries again at its next high."""
+        if len(self._inquiries) == MAX_INQUIRIES and abs(now - self._inquiries[0]) < _BETWEEN_INQUIRIES:
+            return False
+        self._inquiries.append(now)
+        return True
 
     def _review(self, now: datetime) -> None:
         if not self._open or (self._reviewed_at and abs(now - self._reviewed_at) < _BETWEEN_REVIEWS):
@@ -135,14 +146,11 @@ class Forecaster:
             headroom=kill.headroom,
         )
 
-    def _forecast_eviction(self, sampled: Sampled, details: SummaryDetails, shortage: ComingShortage) -> None:
-        cause = CAUSES[shortage.signal]
-        if cause in self._open.get(sampled.sample.node, ()):
-            return
-        if suspects := find_suspects(self._state, sampled.sample, details, shortage):
+    def _forecast_eviction(self, sampled: Sampled, shortage: ComingShortage) -> None:
+        if suspects := find_suspects(self._state, sampled, shortage):
             self._make(
                 sampled,
-                cause,
+                CAUSES[shortage.signal],
                 suspects.victim,
                 shortage.trend,
                 seconds_left=shortage.seconds_left,

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from collector.forecasts.nodes import CAUSES, ComingShortage
-from collector.forecasts.summary_details import SummaryDetails
 from collector.incidents.enrich.node_usage import with_spec
 from collector.incidents.model.causes import Cause
 from collector.kube import quantity
+from collector.kube.decoding import Decoder
 from collector.kube.records import PodRecord
+from collector.kube.summary import Summary
+from collector.observations import Sampled
 from collector.signals import names
 from collector.signals.node_usage import NodeUsageSnapshot, PodUsage, UsageMetric
 from collector.signals.ranking import rank
@@ -29,6 +31,7 @@ _MIN_SHARE_OF_A_HALF = 0.25
 # A pod with a smaller share of the growth may be noise, so its distance from its own limit proves nothing.
 _MIN_SHARE = 0.02
 _MAX_SECONDS_TO_REFILL = 1800
+_SUMMARY = Decoder(Summary)
 
 
 class Suspects(NamedTuple):
@@ -138,15 +141,13 @@ class _Inquiry:
                 yield names.volume(volume.name), quantity.to_int(volume.empty_dir.size_limit)
 
 
-def find_suspects(
-    state: ClusterState, sample: Sample, details: SummaryDetails, shortage: ComingShortage
-) -> Suspects | None:
+def find_suspects(state: ClusterState, sampled: Sampled, shortage: ComingShortage) -> Suspects | None:
     """None unless steady growth that nothing will stop explains most of the node's loss."""
-    inquiry, signal, rate = _Inquiry(state, sample, shortage), shortage.signal, shortage.trend.per_second
+    inquiry, signal, rate = _Inquiry(state, sampled.sample, shortage), shortage.signal, shortage.trend.per_second
     lost, cause = rate * inquiry.seconds, CAUSES[signal]
     has_images = cause is not Cause.MEMORY_PRESSURE and signal.startswith("imagefs") == inquiry.has_separate_imagefs
     # The kubelet deletes unused images before it evicts, and the summary does not say how many are unused.
-    images = details.used_by_images(inodes=cause is Cause.INODE_PRESSURE) if has_images else 0
+    images = _used_by_images(sampled, inodes=cause is Cause.INODE_PRESSURE) if has_images else 0
     if images > rate * _MAX_SECONDS_TO_REFILL:
         return None
     growing = [
@@ -171,6 +172,13 @@ def find_suspects(
             return None
     victim = inquiry.first_to_go()
     return Suspects(victim, culprit, images / rate) if victim else None
+
+
+def _used_by_images(sampled: Sampled, *, inodes: bool) -> int:
+    """A sample does not keep this figure, and only a disk that is filling needs it."""
+    runtime = _SUMMARY.decode(sampled.reply).node.runtime if sampled.reply else None
+    images = runtime.image_fs if runtime else None
+    return max(0, (images.inodes_used if inodes else images.used_bytes) or 0) if images else 0
 
 
 def _minus(values: list[int], parts: list[int]) -> list[int]:

@@ -11,7 +11,7 @@ from collector.privacy.scope import EVERYTHING, Scope
 from collector.signals import names
 from collector.util import humanize
 
-_RESOURCES = {Cause.MEMORY_PRESSURE: "memory", Cause.DISK_PRESSURE: "disk space", Cause.INODE_PRESSURE: "inodes"}
+_RESOURCES = {Cause.MEMORY_PRESSURE: "Memory", Cause.DISK_PRESSURE: "Disk", Cause.INODE_PRESSURE: "Inode"}
 
 
 def as_seen_by(forecast: Forecast, scope: Scope = EVERYTHING) -> Forecast:
@@ -26,7 +26,7 @@ def as_seen_by(forecast: Forecast, scope: Scope = EVERYTHING) -> Forecast:
 def failure(forecast: Forecast) -> str:
     if forecast.cause is Cause.MEMORY_LIMIT:
         return "OOM kill"
-    return f"Eviction for {_RESOURCES.get(forecast.cause, forecast.cause)}"
+    return f"{_RESOURCES.get(forecast.cause, 'Node-pressure')} eviction"
 
 
 def title(forecast: Forecast) -> str:
@@ -55,9 +55,7 @@ def result(forecast: Forecast) -> str:
 
 def score(figures: ForecastScore) -> str:
     counts = ", ".join(f"{getattr(figures, outcome):,} {outcome.label}" for outcome in Outcome)
-    return (
-        f"Forecasts: {counts}. Not foretold: {humanize.plural(figures.missed, 'incident')}. {accuracy(figures)}".strip()
-    )
+    return f"Forecasts: {counts}. Missed: {humanize.plural(figures.missed, 'incident')}. {accuracy(figures)}".strip()
 
 
 def accuracy(figures: ForecastScore) -> str:

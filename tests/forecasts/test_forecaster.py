@@ -1,44 +1,20 @@
 """What is forecast, what is not, and how a forecast is scored."""
 
-import math
 from datetime import timedelta
 
 import pytest
 
+from benchmarks.curves.generated import sawtooth, warm_up
 from benchmarks.curves.node import CurveNode, CurvePod, change, steady
 from benchmarks.forecasts import replayed
+from collector.forecasts import forecaster
 from collector.observations import Gap, Tick
+from tests.support.forecasts import crowded, leak, leaker, leaking_container
 from tests.support.objects import at
-
-
-def leak(start, per_second, until=math.inf):
-    return lambda second: start + per_second * min(second, until)
-
-
-def warm_up(plateau, seconds):
-    return lambda second: plateau * (1 - 0.9 * math.exp(-second / seconds))
-
-
-def sawtooth(low, high, period):
-    return lambda second: low + (high - low) * (second % period) / period
 
 
 def forecasts(*observations):
     return list(replayed(each for part in observations for each in part).forecasts.values())
-
-
-def leaking_container(**more):
-    """Forecast at second 810, and killed at second 900."""
-    return CurveNode([CurvePod("shop/api", **{"memory": leak(100, 1), "limit": 1000} | more)])
-
-
-def crowded(*pods, **more):
-    """With one more pod that leaks 1Mi a second from 100Mi, it evicts at second 610."""
-    return CurveNode([CurvePod("web/quiet", steady(200), request=20), *pods], memory=1000, **more)
-
-
-def leaker(**more):
-    return CurvePod("ml/leaker", **{"memory": leak(100, 1), "priority": 10} | more)
 
 
 @pytest.mark.parametrize(
@@ -98,8 +74,13 @@ def test_an_eviction_is_forecast_with_its_victim_and_culprit():
     )
     assert (forecast.threshold, forecast.threshold_kind) == (100 * 2**20, "hard")
     assert (forecast.actual.victim_was_right, forecast.actual.culprit_was_right) == (True, True)
-    assert forecast.actual.lead_seconds >= 200
+    assert forecast.actual.lead_seconds >= 170
     assert abs(forecast.expected_at - forecast.actual.at) <= timedelta(seconds=20)
+
+
+def test_a_node_that_has_lost_memory_for_hours_gets_a_longer_warning():
+    (forecast,) = forecasts(crowded(leaker(memory=leak(100, 0.1)), interval=60).observations(6100))
+    assert 780 <= forecast.actual.lead_seconds <= 960
 
 
 def test_the_victim_is_ranked_by_its_usage_at_the_time_of_the_eviction():
@@ -107,6 +88,15 @@ def test_the_victim_is_ranked_by_its_usage_at_the_time_of_the_eviction():
     (forecast,) = forecasts(CurveNode(pods, memory=1100).observations(570))
     assert forecast.made_at < at(450)
     assert (str(forecast.victim), forecast.actual.victim_was_right) == ("ml/leaker", True)
+
+
+def test_nodes_past_the_budget_are_forecast_at_a_later_sample(monkeypatch):
+    monkeypatch.setattr(forecaster, "MAX_INQUIRIES", 2)
+    nodes = [CurveNode([leaker(f"ops/agent-{n}", node=f"node-{n}")], memory=800, interval=30) for n in range(3)]
+    made = forecasts(sorted((each for node in nodes for each in node.observations(640)), key=lambda each: each.at))
+    assert [(forecast.made_at, forecast.outcome) for forecast in made] == [
+        (at(second), "came_true") for second in (420, 420, 450)
+    ]
 
 
 def test_a_wrong_victim_is_scored_as_wrong():
@@ -137,6 +127,7 @@ def test_growth_outside_the_pods_has_no_culprit(more):
 
 _HEALTHY_NODES = {
     "warm-up": lambda: crowded(leaker(memory=warm_up(690, 300))),
+    "a cache that is full four minutes short": lambda: crowded(leaker(memory=leak(0, 0.7, until=760))),
     "growth within the request": lambda: crowded(leaker(memory=leak(100, 1, until=550), request=680)),
     "page cache up to a limit": lambda: crowded(leaker(memory=steady(50), cache=leak(0, 1), limit=650)),
     "a new pod": lambda: crowded(leaker(memory=steady(650), since=600)),
