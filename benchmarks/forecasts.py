@@ -23,7 +23,7 @@ from collector.store.batch import Batch
 
 _ROOT = Path(__file__).parents[1]
 # Where the limit, or the node's threshold, lies: as a multiple of a healthy curve's peak, or at a minute of a leak.
-_MARGINS, _LEAK_MINUTES = (1.05, 1.1, 1.25, 1.5), (10, 25)
+_MARGINS, _LEAK_MINUTES = (1.05, 1.1, 1.25, 1.5), (10, 20)
 _SAMPLE_SECONDS = 20  # A kubelet's figures change about this often.
 _SCALE = 10  # A limit is a whole number of Mi, so small curves are scaled up.
 

@@ -7,6 +7,7 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import Delete, Update, bindparam, delete, exists, select, update
 
+from collector.alerts.forecast_messages import KIND, ForecastMessage
 from collector.alerts.messages import Message
 from collector.store.db.database import Database
 from collector.store.db.packing import unpack
@@ -24,7 +25,7 @@ DECODE_ERRORS = (msgspec.DecodeError, zlib.error)
 
 class OutboxRow(msgspec.Struct, frozen=True):
     number: int
-    message: Message
+    message: Message | ForecastMessage
     attempts: int
     created_at: datetime
 
@@ -47,7 +48,8 @@ class Outbox:
         due, unreadable = [], []
         for row in rows:
             try:
-                due.append(OutboxRow(row.number, unpack(row.message, Message), row.attempts, row.created_at))
+                message = unpack(row.message, ForecastMessage) if row.kind == KIND else unpack(row.message, Message)
+                due.append(OutboxRow(row.number, message, row.attempts, row.created_at))
             except DECODE_ERRORS:
                 unreadable.append(row.number)
         if unreadable:

@@ -6,6 +6,7 @@ from datetime import timedelta
 import msgspec
 
 from collector.config.alerts import AlertSettings, Match, RouteSettings
+from collector.forecasts.model import Forecast
 from collector.incidents.model import causes
 from collector.incidents.model.bundle import Incident
 from collector.incidents.model.causes import Cause, Severity
@@ -39,7 +40,7 @@ class Router:
         for route, requirements in self._routes:
             # A route with no sinks silences every cause, including the causes that are sent only on request.
             covers_cause = route.sinks == () or _requests_cause(route.match, incident.cause, default_severity)
-            if not (covers_cause and _matches(route.match, requirements, incident)):
+            if route.match.forecasts or not (covers_cause and _matches(route.match, requirements, incident)):
                 continue
             after = duration(route.after) if route.after else BRIEF_WAIT * incident.cause.is_wait
             repeat = duration(route.repeat or self._default_repeat)
@@ -48,6 +49,17 @@ class Router:
             if not route.continue_matching:
                 break
         return rules
+
+    def forecast_severities(self, forecast: Forecast) -> dict[str, Severity]:
+        """The severity for each sink that gets the forecast. Only the routes with `forecasts: true` count."""
+        severities: dict[str, Severity] = {}
+        for route, requirements in self._routes:
+            if route.match.forecasts and _matches(route.match, requirements, forecast):
+                sinks = self._default_sinks if route.sinks is None else route.sinks
+                severities = dict.fromkeys(sinks, route.severity or "warning") | severities
+                if not route.continue_matching:
+                    break
+        return severities
 
 
 def is_opt_in(cause: Cause) -> bool:
@@ -68,7 +80,7 @@ def _requests_cause(match: Match, cause: Cause, default_severity: Severity | Non
     return bool(default_severity or match.category or match.cause)
 
 
-def _matches(match: Match, requirements: Sequence[Requirement], incident: Incident) -> bool:
+def _matches(match: Match, requirements: Sequence[Requirement], incident: Incident | Forecast) -> bool:
     for field in ("cluster", "namespace", "category", "cause"):
         if (allowed := getattr(match, field)) and getattr(incident, field) not in _as_tuple(allowed):
             return False

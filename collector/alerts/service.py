@@ -3,16 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from collector.alerts import forecast_planner
 from collector.alerts.cutoff import AlertCutoff
 from collector.alerts.outbox import Outbox
 from collector.alerts.planner import Planner
 from collector.alerts.setup import AlertSetup
 from collector.alerts.sink_worker import LeaseCheck, SinkWorker
 from collector.observations import Cursor
-from collector.store.batch import Batch
+from collector.store.batch import Batch, ForecastChange
 from collector.store.db.database import Database
 from collector.store.db.errors import StoreError
 from collector.util import clock
@@ -43,6 +46,9 @@ class AlertService:
         self._outbox, self._health, self._wait_for_lease = Outbox(database, [cluster]), health, wait_for_lease
         self._workers: list[SinkWorker] = []
         self._reconfigured = asyncio.Event()
+
+    async def record_forecasts(self, connection: AsyncConnection, changes: Sequence[ForecastChange]) -> None:
+        self._planner.sinks_to_wake |= await forecast_planner.plan(connection, self._planner.setup, changes)
 
     def committed(self, batch: Batch) -> None:
         self._cutoff.add_cursors(batch.cursors)

@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message
 from collector.alerts.sinks.base import DeliveryResult, Reply, Request, RetryLater, Sink
 from collector.kubeclient import proxies
@@ -21,8 +22,13 @@ class SinkClient:
     def __init__(self, sink: Sink, session: aiohttp.ClientSession) -> None:
         self._sink, self._session = sink, session
 
-    async def deliver(self, messages: Sequence[Message]) -> DeliveryResult:
-        reply = await self.send(self._sink.render(messages, clock.now()))
+    async def deliver(self, messages: Sequence[Message | ForecastMessage]) -> DeliveryResult:
+        """A forecast's message comes alone."""
+        if isinstance(first := messages[0], ForecastMessage):
+            request = self._sink.render_forecast(first, clock.now())
+        else:
+            request = self._sink.render([message for message in messages if isinstance(message, Message)], clock.now())
+        reply = await self.send(request)
         return self._sink.classify_reply(reply) if isinstance(reply, Reply) else reply
 
     async def send(self, request: Request) -> Reply | RetryLater:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.outbox import FailedAttempt, Outbox, OutboxRow
 from collector.alerts.sink_client import SinkClient, sink_client_for
 from collector.alerts.sinks.base import Delivered, DeliveryResult, Refused, RetryLater, Sink
@@ -63,7 +64,9 @@ class SinkWorker:
 
     async def _run_round(self, client: SinkClient, rows: list[OutboxRow]) -> _Round:
         round_, size = _Round(), self.sink.batch_size
-        batches = (rows[start : start + size] for start in range(0, len(rows), size))
+        forecasts = [[row] for row in rows if isinstance(row.message, ForecastMessage)]  # Each is sent alone.
+        rows = [row for row in rows if not isinstance(row.message, ForecastMessage)]
+        batches = iter([*(rows[start : start + size] for start in range(0, len(rows), size)), *forecasts])
 
         async def send_batches() -> None:
             for batch in batches:

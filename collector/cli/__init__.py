@@ -25,6 +25,7 @@ _COMMANDS = {
     "list": ("list_", "List stored incidents."),
     "watch": ("watch", "Print incidents as they happen."),
     "show": ("show", "Show one incident."),
+    "forecasts": ("forecasts", "List forecast evictions and OOM kills, and how they turned out."),
     "pin": ("pin", "Protect an incident from deletion by retention."),
     "export": ("export", "Export incidents as JSON, YAML, CSV or a postmortem."),
     "verify": ("verify", "Check that an export is complete and unchanged."),

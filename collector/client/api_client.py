@@ -14,6 +14,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from collector.forecasts.model import Forecasts, Outcome
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.incidents.model.digests import Position
 from collector.observations import Gap
@@ -118,6 +119,10 @@ class InquestClient:
     async def stats(self, query: StatsQuery) -> Stats:
         return await self._read("stats", Stats, [*query.query(), _ALL_CAUSES])
 
+    async def forecasts(self, filters: Filter, *, outcomes: Sequence[Outcome] = (), limit: int) -> Forecasts:
+        asked = [("limit", str(limit)), *(("outcome", outcome.value) for outcome in outcomes)]
+        return await self._read("forecasts", Forecasts, [*filters.query(), *asked])
+
     async def follow(self, filters: Filter, after: int | None) -> AsyncIterator[StreamEvent]:
         """After the first successful connection, reconnects after any outage and resumes from the last event."""
         backoff, was_connected, is_disconnected = Backoff(0.5, 10), False, False
@@ -188,6 +193,8 @@ class InquestClient:
         detail = msgspec.json.decode(await response.content.read(2**16), type=_Problem).detail
         if status == 401:
             return InquestError(f"{self._name} needs a token or rejected yours; set --token-file or INQUEST_TOKEN")
+        if status == 404 and path == "forecasts":
+            return InquestError(f"{self._name} serves no forecasts; upgrade the server, or check the path in --server")
         if status == 404:
             # Every other path that this client uses always exists, so a 404 there means a wrong path prefix.
             return NotFound(detail) if path.startswith("incidents/") else self._not_inquest(" (HTTP 404)")

@@ -39,6 +39,7 @@ class Match(ConfigSection, frozen=True, kw_only=True):
     category: _Category | tuple[_Category, ...] = ()
     cause: _Cause | tuple[_Cause, ...] = ()
     causes: Literal["all"] | None = None  # Opts in to the causes that were added after 0.1.0.
+    forecasts: bool = False  # The route is for forecasts, and for no incident.
 
 
 class RouteSettings(ConfigSection, frozen=True, kw_only=True):

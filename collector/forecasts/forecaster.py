@@ -9,7 +9,7 @@ from typing import Any
 from collector.forecasts import scoring
 from collector.forecasts.containers import ComingKill, ContainerCurves
 from collector.forecasts.curve import Trend
-from collector.forecasts.model import Forecast, ForecastPod, Outcome
+from collector.forecasts.model import CONFIRMED_BY, Forecast, ForecastPod, Outcome
 from collector.forecasts.nodes import CAUSES, ComingShortage, NodeCurves
 from collector.forecasts.open_forecast import OpenForecast
 from collector.forecasts.suspects import find_suspects, pod_of
@@ -23,6 +23,7 @@ from collector.state.cluster_state import ClusterState
 from collector.state.workloads import Workload
 from collector.usage.envelopes.keys import workload_of
 
+_SHORTAGES = frozenset(cause for expected in CAUSES.values() for cause in CONFIRMED_BY[expected])
 # A forecast holds for twice the time that it gives, and for at least this long past the expected time.
 _MIN_MARGIN_SECONDS = 180
 # Finding the suspects unpacks the node's samples, so a node that has none is not asked again at once.
@@ -37,6 +38,7 @@ _KEPT_AFTER_END = timedelta(hours=1)  # For an incident that is found or revised
 class _Node:
     sampled_at: datetime
     next_inquiry: datetime
+    ran_short_at: float = 0  # The latest eviction or node OOM, in seconds since the epoch by the node's clock.
     signals: NodeCurves = field(default_factory=NodeCurves)
     containers: ContainerCurves = field(default_factory=ContainerCurves)
 
@@ -74,6 +76,8 @@ class Forecaster:
     def take(self, revisions: Sequence[Bundle]) -> list[Forecast]:
         """Scores forecasts against new revisions of incidents. Returns those that have changed since the last call."""
         for bundle in revisions:
+            if bundle.cause in _SHORTAGES and (node := self._nodes.get(bundle.node or "")):
+                node.ran_short_at = max(node.ran_short_at, bundle.last_seen.timestamp())
             for forecast in list(self._recent.get(bundle.node or "", {}).values()):
                 if (scored := scoring.scored(forecast, bundle)) != forecast:
                     self._end(scored)
@@ -107,7 +111,8 @@ class Forecaster:
                 self._forecast_kill(sampled, kill)
         shortages = node.signals.add(sample, history)
         if shortages and at >= node.next_inquiry:
-            for shortage in shortages:
+            # An evicted pod stays in the samples for a while. The growth before its eviction foretells no second one.
+            for shortage in (each for each in shortages if each.second - each.trend.seconds > node.ran_short_at):
                 if CAUSES[shortage.signal] not in self._open.get(sample.node, ()) and self._start_inquiry(at):
                     node.next_inquiry = at + _BETWEEN_INQUIRIES
                     self._forecast_eviction(sampled, shortage)

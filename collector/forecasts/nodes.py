@@ -53,7 +53,9 @@ class NodeCurves:
         if not rising:
             return []
         thresholds = history.thresholds_at(sample.at)
-        coming = (shortage for signal in rising for shortage in self._crossings(signal, sample, thresholds))
+        coming = [shortage for signal in rising for shortage in self._crossings(signal, sample, thresholds)]
+        too_late = set(_past_a_hard_threshold(sample, thresholds)) if coming else ()
+        coming = [shortage for shortage in coming if CAUSES[shortage.signal] not in too_late]
         return sorted(coming, key=lambda shortage: shortage.seconds_left)
 
     def _add(self, signal: str, sample: Sample) -> bool:
@@ -84,6 +86,14 @@ class NodeCurves:
                 seconds_left = headroom / trend.per_second + grace_period.total_seconds()
                 if 0 < seconds_left <= HORIZON_SECONDS:
                     yield ComingShortage(signal, second, threshold, max(0, headroom), trend, seconds_left)
+
+
+def _past_a_hard_threshold(sample: Sample, thresholds: Thresholds) -> Iterator[Cause]:
+    """The kubelet is already evicting for these causes, even if their other signal still has room."""
+    for signal in CAUSES.keys() & sample.available.keys():
+        _, available = sample.available[signal]
+        if any(threshold.kind == "hard" and available < threshold.value for threshold in thresholds.of(signal)):
+            yield CAUSES[signal]
 
 
 def _pods(sample: Sample) -> int:

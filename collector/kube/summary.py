@@ -22,6 +22,7 @@ class MemoryStats(View):
     time: str = ""
     available_bytes: int | None = None
     working_set_bytes: int | None = None
+    rss_bytes: int | None = None
 
 
 class CpuStats(View):

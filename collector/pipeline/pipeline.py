@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from opentelemetry import trace
 
+from collector.forecasts.forecaster import Forecaster
 from collector.incidents.engine.investigator import Investigator, Missing, Stored
 from collector.incidents.evidence.stored_usage import StoredUsage
 from collector.incidents.model.bundle import Bundle
@@ -18,7 +19,7 @@ from collector.kube.availability import Unavailable
 from collector.kube.event import Event
 from collector.kube.records import PodRecord
 from collector.kube.resources import PODS
-from collector.observations import Change, Cursor, Gap, Observation, RecordedPeriod, Sampled
+from collector.observations import Change, Cursor, Gap, Observation, RecordedPeriod, Sampled, Tick
 from collector.pipeline.sample_buffer import SampleBuffer
 from collector.signals.sample import Sample
 from collector.state import kernel_reports, losses
@@ -44,6 +45,7 @@ _MAX_BACKLOG = 10_000
 # The watches also stop at this many deleted pods, because no pod leaves memory while a commit waits.
 MAX_GONE_UNFLUSHED = 50_000
 _SAMPLES_BETWEEN_YIELDS = 200
+_FOR_FORECASTS = Sampled | Tick
 
 
 class Unstored(NamedTuple):
@@ -60,6 +62,7 @@ class Pipeline:
     ) -> None:
         self.investigator, self._state, self._cluster = investigator, investigator.state, investigator.cluster
         self.measurer, self.samples = Measurer(investigator.state, investigator.redactor), SampleBuffer()
+        self.forecaster = Forecaster(self._cluster, self._state, investigator.redactor)
         self.has_work = asyncio.Event()
         self.current_at: dict[str, datetime] = {}  # For each watch, when it was last known to be current.
         self._store, self._subscribers = store, subscribers
@@ -72,6 +75,7 @@ class Pipeline:
 
     def resume(self, checkpoint: Checkpoint, now: datetime) -> None:
         self.investigator.resume(checkpoint.records)
+        self.forecaster.resume(checkpoint.forecasts, now)
         self._checkpoint_samples = checkpoint.samples
         for gap in (gap for gap in checkpoint.gaps if gap.source not in losses.SOURCES):
             # A gap that the last run left open ends now. Its source opens a new one if the problem remains.
@@ -127,6 +131,8 @@ class Pipeline:
             self.measurer.gpus.flush(observation.at)
             self.investigator.observe(observation)
             self.measurer.observe(observation)
+            if isinstance(observation, _FOR_FORECASTS):
+                self.forecaster.observe(observation)
         except Exception as error:  # One odd object must not end the recording of all the others.
             self._report_bug(error, observation.at, "an observation")
             return
@@ -216,6 +222,7 @@ class Pipeline:
     def forget(self) -> None:
         self.investigator.forget()
         self.measurer.forget()
+        self.forecaster.forget()
         self.samples.keep_nodes(self._state.nodes)
 
     async def _load(self, missing: Missing) -> Stored:
@@ -249,6 +256,7 @@ class Pipeline:
         revisions = [bundle for outcome in batch.outcomes for bundle in outcome.revisions]
         batch.measured.usage += self.measurer.of_incidents(revisions)
         batch.measured.gpu_spans += self.measurer.gpu_spans.of_incidents(revisions)
+        batch.forecasts = self.forecaster.take(revisions)
         if batch:
             began = time.monotonic()
             with _span("commit", {"inquest.incident.ids": [bundle.id for bundle in revisions]}):

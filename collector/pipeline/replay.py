@@ -140,6 +140,7 @@ async def replay(
         investigator.resume(await store.records_for_import(cluster, text_pods), only_if_observed=True)
     if now := investigator.state.now:
         pipeline.observe(Tick(now))
+        pipeline.forecaster.finish(now)
         if backfill:
             await backfill.fetch_usage(pipeline, now)
             await backfill.xids.fetch_recent(pipeline, now)

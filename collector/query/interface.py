@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
+from collector.forecasts.model import Forecasts, Outcome
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.observations import Gap
 from collector.query.coverage import Coverage
@@ -41,5 +42,7 @@ class IncidentReader(Protocol):
     ) -> list[Envelope]: ...
 
     async def stats(self, query: StatsQuery) -> Stats: ...
+
+    async def forecasts(self, filters: Filter, *, outcomes: Sequence[Outcome] = (), limit: int) -> Forecasts: ...
 
     def follow(self, filters: Filter, after: int | None) -> AsyncIterator[StreamEvent]: ...

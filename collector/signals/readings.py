@@ -20,6 +20,7 @@ class ContainerReading(msgspec.Struct, gc=False):
     cpu: int | None
     memory: int | None
     storage: int | None
+    rss: int | None = None  # Anonymous memory, as the kubelet gave it. The rest of `memory` is mostly page cache.
 
 
 def readings_of(summary: Summary, at: datetime) -> Iterator[ContainerReading]:
@@ -36,7 +37,8 @@ def readings_of(summary: Summary, at: datetime) -> Iterator[ContainerReading]:
                 second = unix_seconds(memory.time if memory else cpu.time if cpu else "") or received
                 millicores = None if nanocores is None else -(-nanocores // 10**6)
                 started = unix_seconds(container.start_time)
-                yield ContainerReading(key, container.name, second, started, millicores, working_set, storage)
+                rss = memory.rss_bytes if memory else None
+                yield ContainerReading(key, container.name, second, started, millicores, working_set, storage, rss)
 
 
 def _storage(pod: PodStats) -> list[int | None]:

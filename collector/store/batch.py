@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
+from collector.forecasts.model import Forecast
 from collector.incidents.engine.reconciler import Outcome
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.evidence.stored_usage import StoredUsage
@@ -32,15 +33,26 @@ class Batch:
     known_until: datetime | None = None
     nodes: int | None = None  # The cluster's node count, if it changed.
     measured: Measurements = field(default_factory=Measurements)
+    forecasts: list[Forecast] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.outcomes or self.gaps or self.samples or self.spans or self.cursors or self.measured)
+        return any((self.outcomes, self.gaps, self.samples, self.spans, self.cursors, self.measured, self.forecasts))
 
 
 class Revision(NamedTuple):
     before: Incident | None
     incident: Incident
     awaits_status: bool = False  # The pod's next status may change what the latest kill was.
+
+
+class ForecastChange(NamedTuple):
+    before: Forecast | None
+    forecast: Forecast
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether this is the first outcome. A late incident can still change it."""
+        return self.forecast.ended_at is not None and (self.before is None or self.before.ended_at is None)
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,7 @@ class Checkpoint:
     records: list[FailureRecord]  # Unfinished records, and recent ones that a new failure may be linked to.
     gaps: list[Gap]
     samples: Iterable[Sample]  # Can be iterated only once.
+    forecasts: list[Forecast] = field(default_factory=list)  # The open ones.
 
 
 class IncidentStore(Protocol):

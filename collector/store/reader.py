@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Protocol, TypeVar
 
+from collector.forecasts.model import Forecasts, Outcome
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.incidents.model.causes import Cause
 from collector.observations import Gap
@@ -24,12 +25,13 @@ from collector.store.db.database import Database
 from collector.store.db.search import Search
 from collector.store.incidents import alert_backlog, counting, coverage, listing, node_series, unsampled
 from collector.store.incidents.feed import POLL_SECONDS, Feed
-from collector.store.usage import capacity, envelopes, stats
+from collector.store.usage import capacity, envelopes, forecasts, stats
 from collector.usage.capacity.gpus import GpuLevels
 from collector.usage.capacity.stats import Pending, Stats
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.template import Template
+from collector.util import clock
 from collector.util.periods import Period
 
 IncidentT = TypeVar("IncidentT", bound=Incident)
@@ -145,6 +147,9 @@ class Reader:
 
     async def stats(self, query: StatsQuery) -> Stats:
         return await stats.read_stats(self._search(query.filters), query)
+
+    async def forecasts(self, filters: Filter, *, outcomes: Sequence[Outcome] = (), limit: int) -> Forecasts:
+        return await forecasts.read(self._search(filters), outcomes, limit, clock.now())
 
     async def changes(self, filters: Filter, after: int, head: int) -> list[StreamEvent]:
         events = await self.feed.read(self._search(filters), after, head)

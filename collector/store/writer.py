@@ -15,7 +15,7 @@ from collector.observations import Cursor, Gap
 from collector.privacy.scope import EVERYTHING
 from collector.query.filters import Filter, storable
 from collector.signals.sample import Sample
-from collector.store.batch import Batch, Checkpoint, Revision
+from collector.store.batch import Batch, Checkpoint, ForecastChange, Revision
 from collector.store.db import tables
 from collector.store.db.database import Database, Row, upsert
 from collector.store.db.packing import pack, unpack
@@ -26,10 +26,11 @@ from collector.store.incidents.indexing import IndexEntry, index_incidents, lock
 from collector.store.incidents.rows import incident_row, label_rows
 from collector.store.retention.pins import Pins
 from collector.store.retention.policy import MIN_RETENTION
-from collector.store.usage import capacity, envelopes, gpu_spans, versions
+from collector.store.usage import capacity, envelopes, forecasts, gpu_spans, versions
 from collector.usage.envelopes.envelope import Envelope
 from collector.usage.envelopes.recall import KilledPod
 from collector.usage.envelopes.record import WorkloadKey
+from collector.util import instruments
 
 _records = tables.records.c
 _NAMES_PER_QUERY = 1000
@@ -39,6 +40,8 @@ class CommitHook(Protocol):
     """Writes more rows, such as those of the outbox, in the transaction that stores the revisions."""
 
     async def record(self, connection: AsyncConnection, revisions: Sequence[Revision]) -> None: ...
+
+    async def record_forecasts(self, connection: AsyncConnection, changes: Sequence[ForecastChange]) -> None: ...
 
     def committed(self, batch: Batch) -> None: ...
 
@@ -65,6 +68,8 @@ class Writer:
             if self._hook:
                 revisions = [_revision(changed[bundle.id], bundle) for bundle in bundles if bundle.id in changed]
                 await self._hook.record(connection, revisions)
+            if (changes := await forecasts.write(connection, cluster, batch.forecasts)) and self._hook:
+                await self._hook.record_forecasts(connection, changes)
             await envelopes.add_usage(connection, cluster, batch.measured.usage)
             await versions.add_sightings(connection, cluster, batch.measured.sightings)
             await capacity.write_starts(connection, cluster, batch.measured.starts)
@@ -74,6 +79,8 @@ class Writer:
             await upsert(connection, tables.clusters, [{"name": cluster, **nodes}])
             for table, rows in other_rows.items():
                 await upsert(connection, table, [{"cluster": cluster, **row} for row in rows])
+        for change in (change for change in changes if change.has_ended):
+            instruments.FORECASTS_ENDED.add(1, {"outcome": change.forecast.outcome.value})
         if self._hook:
             self._hook.committed(batch)
 
@@ -134,7 +141,10 @@ class Writer:
         return (unpack(data, Sample) for data in packed)
 
     async def checkpoint(self, cluster: str, *, since: datetime, samples_since: datetime | None = None) -> Checkpoint:
+        async with self._database.transaction() as connection:
+            open_forecasts = await forecasts.read_open(connection, cluster)
         return Checkpoint(
+            forecasts=open_forecasts,
             cursors=await self.cursors(cluster),
             records=await self._load_records(cluster, _records.as_of.is_(None) | (_records.as_of >= since)),
             gaps=await read_gaps(Search(self._database, EVERYTHING, Filter(since=since, clusters=(cluster,)))),

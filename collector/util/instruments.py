@@ -9,6 +9,7 @@ _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 INCIDENTS = meter.create_counter(
     "inquest.incidents", "{incident}", "Incidents found, by their first category and cause."
 )
+FORECASTS_ENDED = meter.create_counter("inquest.forecasts.ended", "{forecast}", "Forecasts, by their first outcome.")
 GAPS = meter.create_counter("inquest.gaps", "{gap}", "Periods in which Inquest could not collect data.")
 RECOVERY_LISTS = meter.create_counter("inquest.recovery.lists", "{list}", "Lists made to recover an outage.")
 RECOVERY_BYTES = meter.create_counter("inquest.recovery.read", "By", "Size of the objects in those lists.")

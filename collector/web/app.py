@@ -9,6 +9,7 @@ from collector.util.errors import InquestError
 from collector.web import (
     api,
     browser_security,
+    forecasts,
     oidc_sign_in,
     openapi,
     pages,
@@ -23,7 +24,7 @@ from collector.web.oidc_settings import CALLBACK_PATH
 from collector.web.operations import json_response
 from collector.web.site import SITE, Site, reader_for
 
-OPERATIONS = [*api.operations.all, *usage_api.operations.all]
+OPERATIONS = [*api.operations.all, *usage_api.operations.all, *forecasts.operations.all]
 _MAX_BODY_BYTES = 2**20
 
 
@@ -44,6 +45,7 @@ def create_app(site: Site) -> web.Application:
         "/sign-in": sign_in.form,
         "/sign-in/oidc": oidc_sign_in.begin,
         CALLBACK_PATH: oidc_sign_in.finish,
+        "/forecasts": forecasts.page,
         **pages.ROUTES,
     }
     # Serve each route with and without the prefix: some ingresses strip the prefix, and probes never send it.

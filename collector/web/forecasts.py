@@ -1,5 +1,7 @@
 """The route and the page of forecasts."""
 
+from typing import Any
+
 from aiohttp import web
 
 from collector.forecasts import wording
@@ -30,5 +32,5 @@ async def list_forecasts(request: web.Request, reader: Reader, query: QueryParam
 async def page(request: web.Request) -> web.Response:
     reader, query = await reader_for(request), QueryParameters.of(request, (*FILTERS, *_PARAMETERS))
     reply, unsampled = await list_forecasts(request, reader, query), await reader.unsampled(clock.now())
-    context = {"reply": reply, "given": query.given, "unsampled": unsampled, "outcomes": list(Outcome)}
+    context: dict[str, Any] = {"reply": reply, "given": query.given, "unsampled": unsampled, "outcomes": list(Outcome)}
     return await render(request, "forecasts.html", wording=wording, max_limit=MAX_LIMIT, **context)

@@ -20,6 +20,7 @@ from collector.web.app import create_app
 from lab.cluster import Cluster, pod, wait
 from tests.support.commands import inquest
 from tests.support.documents import parse
+from tests.support.forecasts import add_forecasts
 from tests.support.incidents import incident
 from tests.support.lab import documented_rules, service_account_token, write_kubeconfig
 from tests.support.sessions import session_with
@@ -51,6 +52,8 @@ REQUESTS = {
         f"/api/v1/export?id={REFUSAL}&chain=true",
     ],
     "/workloads": ["/workloads"],
+    "/forecasts": ["/forecasts"],
+    "/api/v1/forecasts": ["/api/v1/forecasts", "/api/v1/forecasts?namespace=shop"],
     "/stats": ["/stats", "/stats?compare=true"],
     "/api/v1/stats": ["/api/v1/stats", "/api/v1/stats?namespace=shop"],
     "/api/v1/envelopes": ["/api/v1/envelopes"],
@@ -108,6 +111,7 @@ def tokens(cluster):
 def site(cluster, tokens, demo_database, tmp_path_factory):
     folder, now = tmp_path_factory.mktemp("access"), clock.now()
     database = add(shutil.copy(demo_database, folder / "demo.db"), OTHER_CLUSTER)
+    add_forecasts(database, "demo")
     gap = Gap(source="pods", namespace="payroll", start=now - timedelta(minutes=5), reason="payroll was not watched.")
     add_watch(database, now - timedelta(hours=1), "demo", gaps=[gap])
     with serve_as(cluster, database, folder, documented_rules("access.md")) as running:

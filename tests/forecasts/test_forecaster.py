@@ -9,12 +9,13 @@ from benchmarks.curves.node import CurveNode, CurvePod, change, steady
 from benchmarks.forecasts import replayed
 from collector.forecasts import forecaster
 from collector.observations import Gap, Tick
-from tests.support.forecasts import crowded, leak, leaker, leaking_container
+from tests.support.forecasts import as_the_daemon, crowded, leak, leaker, leaking_container
 from tests.support.objects import at
 
 
-def forecasts(*observations):
-    return list(replayed(each for part in observations for each in part).forecasts.values())
+def forecasts(*observations, live=False):
+    run = as_the_daemon if live else replayed
+    return list(run(each for part in observations for each in part).forecasts.values())
 
 
 @pytest.mark.parametrize(
@@ -97,6 +98,15 @@ def test_nodes_past_the_budget_are_forecast_at_a_later_sample(monkeypatch):
     assert [(forecast.made_at, forecast.outcome) for forecast in made] == [
         (at(second), "came_true") for second in (420, 420, 450)
     ]
+
+
+def test_growth_from_before_an_eviction_foretells_no_second_one():
+    """The kubelet's own figure crossed the threshold between two samples."""
+    node = crowded(leaker())
+    before, evicted = list(node.observations(560)), node.pods[0].evicted("memory", 555)
+    node.pods[0].is_gone = False
+    (forecast,) = forecasts(before, [evicted], node.observations(610, since=560), live=True)
+    assert forecast.outcome == "came_true"
 
 
 def test_a_wrong_victim_is_scored_as_wrong():

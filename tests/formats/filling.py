@@ -54,6 +54,7 @@ async def fill(store):
         await _import(case(name).observations(), Writer(store), "imported")
     await _import(_among_many_nodes(), Writer(store), "gpus")
     await _import(inputs.observations(inputs.find([RECORDINGS / "queued-gang.jsonl.gz"])), Writer(store), "queues")
+    await _import(case("slow-leak").observations(), Writer(store), "forecasts")
     await _collect(store)
     chained = next(
         incident for incident in (await Reader(store).page(Filter(), limit=100)).incidents if incident.caused_by

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from msgspec import inspect
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message
 from collector.alerts.sinks import AnySinkSettings
 from collector.alerts.state import Alert, AlertGroup
 from collector.cli.commands.schema import json_schema
+from collector.forecasts.model import Forecast
 from collector.incidents.evidence.record import FailureRecord
 from collector.signals.sample import Sample
 from collector.store.incidents.documents import StoredSheet
@@ -30,6 +32,8 @@ _STORED = {
     "workload_versions": VersionHistory,
     "gpu_levels": GpuLevels,
     "gpu_spans": GpuSpan,
+    "forecasts": Forecast,
+    "outbox_forecasts": ForecastMessage,
     "alert_states": Alert | AlertGroup,
     "outbox": Message,
 }

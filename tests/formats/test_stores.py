@@ -6,6 +6,7 @@ from sqlalchemy import LargeBinary, func, inspect, select, table
 from collector.alerts.messages import Message
 from collector.alerts.outbox import Outbox
 from collector.alerts.state import Alert, AlertGroup
+from collector.forecasts.model import Forecast
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.query.filters import Filter
@@ -36,6 +37,7 @@ _DOCUMENTS = {
     "workload_versions.record": VersionHistory,
     "gpu_levels.levels": GpuLevels,
     "gpu_spans.span": GpuSpan,
+    "forecasts.forecast": Forecast,
 }
 # A part is read with the document that uses it.
 _NO_DOCUMENTS = {"parts.content", "tallies.key", "hash_key.key", "sessions.sealed"}

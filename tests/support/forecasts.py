@@ -1,9 +1,13 @@
 """Made-up nodes on which a failure is coming, and a store with their forecasts."""
 
+import asyncio
 import math
 
 from benchmarks.curves.node import CurveNode, CurvePod, steady
-from benchmarks.forecasts import replayed
+from benchmarks.forecasts import ForecastStore, replayed
+from collector.incidents.engine.investigator import Investigator
+from collector.pipeline.pipeline import Pipeline
+from collector.redaction.redactor import Redactor
 from collector.store.batch import Batch
 from tests.support.site import write
 
@@ -24,6 +28,20 @@ def crowded(*pods, **more):
 
 def leaker(ref="ml/leaker", **more):
     return CurvePod(ref, **{"memory": leak(100, 1), "priority": 10} | more)
+
+
+def as_the_daemon(observations):
+    """An import stores in large batches. The daemon finds each incident at once."""
+    store = ForecastStore()
+
+    async def run():
+        pipeline = Pipeline(Investigator("test", Redactor()), store)
+        for observation in observations:
+            pipeline.observe(observation)
+            await pipeline.flush()
+
+    asyncio.run(run())
+    return store
 
 
 def add_forecasts(location, cluster):

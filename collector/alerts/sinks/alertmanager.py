@@ -6,7 +6,9 @@ from typing import Annotated, Any, Self
 
 import msgspec
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message
+from collector.alerts.sinks import forecast_formats
 from collector.alerts.sinks.base import Flag, Request, Sink
 from collector.alerts.sinks.targets import SinkContext
 from collector.alerts.sinks.truncation import one_line
@@ -51,6 +53,10 @@ class Alertmanager(Sink):
 
     def probe(self) -> Request:
         return Request.json([])
+
+    def render_forecast(self, message: ForecastMessage, now: datetime) -> Request:
+        link = self.forecast_link(message)
+        return Request.json([forecast_formats.alertmanager_alert(message, link, self._extra_labels, now)])
 
     def render(self, messages: Sequence[Message], now: datetime) -> Request:
         return Request.json([self._alert(message, now) for message in messages])

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message
 from collector.alerts.sinks.targets import SinkContext
 from collector.alerts.state import DeliveryMode
@@ -91,6 +92,9 @@ class Sink(ABC):
     @abstractmethod
     def render(self, messages: Sequence[Message], now: datetime) -> Request: ...
 
+    @abstractmethod
+    def render_forecast(self, message: ForecastMessage, now: datetime) -> Request: ...
+
     def classify_reply(self, reply: Reply) -> DeliveryResult:
         """The result never quotes the reply's body, which may echo a secret."""
         status, reason = reply.status, f"HTTP {reply.status}"
@@ -122,3 +126,8 @@ class Sink(ABC):
 
     def incident_link(self, incident_id: str) -> str:
         return f"{self._external_url}/incidents/{incident_id}"
+
+    def forecast_link(self, message: ForecastMessage) -> str:
+        forecast = message.forecast
+        query = urlencode({"cluster": forecast.cluster, "node": forecast.node})
+        return f"{self._external_url}/forecasts?{query}#{forecast.id}"

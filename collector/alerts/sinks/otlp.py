@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message
+from collector.alerts.sinks import forecast_formats
 from collector.alerts.sinks.base import (
     Delivered,
     DeliveryResult,
@@ -44,6 +46,20 @@ class Otlp(Sink):
 
     def probe(self) -> Request:
         return Request.json({"resourceLogs": []})
+
+    def render_forecast(self, message: ForecastMessage, now: datetime) -> Request:
+        resource, attributes = forecast_formats.otlp_attributes(message, self.forecast_link(message))
+        number, text = _SEVERITIES["info" if message.is_final else message.severity]
+        record = {
+            "timeUnixNano": _nanoseconds(message.at),
+            "severityNumber": number,
+            "severityText": text,
+            "eventName": f"inquest.forecast.{message.event}",
+            "body": {"stringValue": one_line(message.text, 4000)},
+            "attributes": _attributes(attributes),
+        }
+        logs = [{"scope": {"name": "inquest"}, "logRecords": [record]}]
+        return Request.json({"resourceLogs": [{"resource": {"attributes": _attributes(resource)}, "scopeLogs": logs}]})
 
     def render(self, messages: Sequence[Message], now: datetime) -> Request:
         logs = [

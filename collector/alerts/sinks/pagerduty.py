@@ -5,7 +5,9 @@ import uuid
 from collections.abc import Sequence
 from datetime import datetime
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message
+from collector.alerts.sinks import forecast_formats
 from collector.alerts.sinks.base import SECRET_HELP, Flag, Request, Sink
 from collector.alerts.sinks.targets import SinkContext
 from collector.alerts.sinks.truncation import incident_fields, one_line
@@ -36,6 +38,10 @@ class PagerDuty(Sink):
     def probe(self) -> Request:
         unused_key = f"inquest-doctor-{uuid.uuid4()}"
         return Request.json({"routing_key": self._routing_key, "event_action": "resolve", "dedup_key": unused_key})
+
+    def render_forecast(self, message: ForecastMessage, now: datetime) -> Request:
+        event = forecast_formats.pagerduty_event(message, self.forecast_link(message))
+        return Request.json({"routing_key": self._routing_key, **event})
 
     def render(self, messages: Sequence[Message], now: datetime) -> Request:
         (message,) = messages

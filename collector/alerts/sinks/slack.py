@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message, MessageKind
 from collector.alerts.sinks.base import SECRET_HELP, DeliveryResult, Flag, Refused, Reply, Request, Sink
 from collector.alerts.sinks.truncation import one_line
@@ -40,6 +41,17 @@ class Slack(Sink):
         # Slack checks the payload only after it has recognized the webhook's URL.
         rejects_payload = reply.status == 400 and reply.body.startswith((b"invalid_payload", b"no_text"))
         return f"{self.name} recognizes the webhook URL" if rejects_payload else None
+
+    def render_forecast(self, message: ForecastMessage, now: datetime) -> Request:
+        link = f"<{self.forecast_link(message).translate(_ESCAPES)}|Open in Inquest>"
+        facts = _text(f"cluster {message.forecast.cluster} · {message.severity}", _MAX_SECTION)
+        blocks = [
+            {"type": "header", "text": _text(message.title, _MAX_HEADER)},
+            {"type": "section", "text": _text(message.text, _MAX_SECTION)},
+            {"type": "context", "elements": [facts, {"type": "mrkdwn", "text": link, "verbatim": True}]},
+        ]
+        fallback = _escaped(f"{message.title}. {message.text}", _MAX_SECTION)
+        return Request.json({"text": fallback, "mrkdwn": False, "unfurl_links": False, "blocks": blocks})
 
     def render(self, messages: Sequence[Message], now: datetime) -> Request:
         (message,) = messages

@@ -10,7 +10,9 @@ from urllib.parse import quote
 
 import msgspec
 
+from collector.alerts.forecast_messages import ForecastMessage
 from collector.alerts.messages import Message
+from collector.alerts.sinks import forecast_formats
 from collector.alerts.sinks.base import SECRET_HELP, Flag, Request, Sink
 from collector.alerts.sinks.targets import SinkContext
 from collector.alerts.sinks.truncation import incident_fields, one_line
@@ -61,6 +63,12 @@ class Webhook(Sink):
             "datacontenttype": "application/json",
             "data": incident_fields(incident, _MAX_DATA_BYTES) | alert_fields,
         }
+        return self._signed(event, message, now)
+
+    def render_forecast(self, message: ForecastMessage, now: datetime) -> Request:
+        return self._signed(forecast_formats.cloud_event(message, self.forecast_link(message)), message, now)
+
+    def _signed(self, event: object, message: Message | ForecastMessage, now: datetime) -> Request:
         body = msgspec.json.encode(event)
         headers = {
             "Content-Type": "application/cloudevents+json; charset=utf-8",

@@ -11,6 +11,7 @@ from opentelemetry.metrics import CallbackOptions, Observation
 
 from collector.daemon.config_reload import Reloader
 from collector.daemon.standby import Standby
+from collector.forecasts.model import CONFIRMED_BY, Outcome
 from collector.incidents.model.causes import Cause
 from collector.pipeline.pipeline import Pipeline
 from collector.query.coverage import EXPIRED, INCIDENT_HIDING_SOURCES
@@ -29,6 +30,7 @@ _GAUGES = {
     "inquest.watch.lag": ("s", "Seconds since a watch was last known to be up to date."),
     "inquest.queue.depth": ("{item}", "Items waiting in an in-memory queue."),
     "inquest.nodes": ("{node}", "Nodes, by whether their kubelet can be sampled."),
+    "inquest.forecasts.open": ("{forecast}", "Evictions and OOM kills that are forecast now."),
     "inquest.outbox.messages": ("{message}", "Alert messages that have not been delivered."),
     "inquest.outbox.age": ("s", "Age of the oldest pending alert message, in seconds."),
     "inquest.config.valid": ("", "0 if the last configuration reload failed, otherwise 1."),
@@ -57,6 +59,8 @@ class Gauges:
             instruments.INCIDENTS.add(0, {"category": cause.category.value, "cause": cause.value})
         for source in sorted({*INCIDENT_HIDING_SOURCES, "summary"} - {EXPIRED}):
             instruments.GAPS.add(0, {"source": source})
+        for outcome in set(Outcome) - {Outcome.OPEN}:
+            instruments.FORECASTS_ENDED.add(0, {"outcome": outcome.value})
         for result in ("ok", "failed"):
             instruments.SAMPLES.add(0, {"result": result})
 
@@ -73,7 +77,9 @@ class Gauges:
             lags[resource] = max(lags.get(resource, 0), (now - at).total_seconds())
         depths = {**(self.pipeline.depths if self.pipeline else {}), "logs": sources.get("logs", 0)}
         ages = {name: (now - (backlog.oldest or now)).total_seconds() for name, backlog in backlogs.items()}
+        coming = [forecast.cause for forecast in self.pipeline.forecaster.open] if self.pipeline else []
         self._readings = {
+            "inquest.forecasts.open": _labelled("cause", {cause.value: coming.count(cause) for cause in CONFIRMED_BY}),
             "inquest.ready": [Observation(float(not self.health.problems))],
             "inquest.leader": [Observation(float(self.pipeline is not None))],
             "inquest.standby.warm": [Observation(float(self.standby is not None and self.standby.is_warm))],

@@ -60,6 +60,18 @@ def follow_node(record: FailureRecord, disruptions: DisruptionIndex, *, is_recen
     disruptions.node_pods.snapshots.put(record.key, record.node, at)
 
 
+def with_spec(pod_usage: PodUsage, pod: PodRecord, measure: UsageMetric, kubelet_minor: int | None) -> PodUsage:
+    """Adds what the kubelet ranks the pod by."""
+    resource = measure.requested_as
+    return msgspec.structs.replace(
+        pod_usage,
+        request=requests.for_eviction(pod.spec, resource, kubelet_minor=kubelet_minor) if resource else None,
+        limit=pod.spec.total_limit(resource) if resource else None,
+        priority=pod.spec.priority,
+        exempt=pod.is_static or pod.spec.priority >= _CRITICAL_PRIORITY,
+    )
+
+
 class _SnapshotBuilder:
     def __init__(
         self,
@@ -147,13 +159,9 @@ class _SnapshotBuilder:
         )
 
     def _with_spec(self, pod_usage: PodUsage, pod: PodRecord) -> PodUsage:
-        resource, workload = self._measure.requested_as, template_history.key_of(pod)
+        workload = template_history.key_of(pod)
         return msgspec.structs.replace(
-            pod_usage,
-            request=requests.for_eviction(pod.spec, resource, kubelet_minor=self._kubelet_minor) if resource else None,
-            limit=pod.spec.total_limit(resource) if resource else None,
-            priority=pod.spec.priority,
-            exempt=pod.is_static or pod.spec.priority >= _CRITICAL_PRIORITY,
+            with_spec(pod_usage, pod, self._measure, self._kubelet_minor),
             caps_empty_dirs=all(
                 volume.empty_dir.size_limit for volume in pod.spec.volumes if volume.empty_dir is not None
             ),

@@ -273,6 +273,20 @@ gpu_spans = Table(
     Index("gpu_spans_by_end", "cluster", "ended_at"),
 )
 
+# The names are the victim's. `until` is the end, or for an open forecast the end of its period.
+# `sinks` is JSON: the severity for each sink that was told.
+forecasts = Table(
+    "forecasts",
+    metadata,
+    *_key(cluster=Text, id=Text),
+    *_required(node=Text, namespace=Text, pod=Text, workload_kind=Text, workload_name=Text, outcome=Text),
+    *_required(made_at=UtcTime, until=UtcTime),
+    *_optional(incident=Text, episode=Text, sinks=Text),
+    *_optional(lead_seconds=Integer, right_victim=Boolean, right_culprit=Boolean),
+    *_required(forecast=LargeBinary),
+    Index("forecasts_by_end", "cluster", "until"),
+)
+
 # The namespaces that have envelopes or starts. Signing in checks a user's access to each.
 namespaces = Table("namespaces", metadata, *_key(cluster=Text, name=Text))
 

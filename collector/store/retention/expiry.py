@@ -102,11 +102,18 @@ async def capacity(batch: ExpiryBatch) -> int:
     return deleted + await _delete(batch, tables.starts, *expirable_starts(batch.before), order=tables.starts.c.created)
 
 
+async def forecasts(batch: ExpiryBatch) -> int:
+    """A forecast stays as long as its incident, which would otherwise count as not foretold."""
+    columns = tables.forecasts.c
+    has_incident = select(_incidents.id).where(_incidents.id == columns.incident).exists()
+    return await _delete(batch, tables.forecasts, columns.until < batch.before, ~has_incident)
+
+
 async def overtaken_alerts(batch: ExpiryBatch) -> int:
     return await _delete(batch, tables.outbox, _outbox.state == "overtaken", _outbox.created_at < batch.before)
 
 
-ALL_STEPS: tuple[Step, ...] = (incidents, records, samples, coverage, capacity, overtaken_alerts)
+ALL_STEPS: tuple[Step, ...] = (incidents, records, samples, coverage, capacity, forecasts, overtaken_alerts)
 
 
 async def _delete_incidents(batch: ExpiryBatch, gap_source: str, *extra: Condition) -> int:
