@@ -14,6 +14,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from collector.forecasts.model import Forecasts, Outcome
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.incidents.model.digests import Position
 from collector.observations import Gap
@@ -124,6 +125,10 @@ class InquestClient:
 
     async def stats(self, query: StatsQuery) -> Stats:
         return await self._read("stats", Stats, [*query.query(), _ALL_CAUSES])
+
+    async def forecasts(self, filters: Filter, *, outcomes: Sequence[Outcome] = (), limit: int) -> Forecasts:
+        asked = [("limit", str(limit)), *(("outcome", outcome.value) for outcome in outcomes)]
+        return await self._read("forecasts", Forecasts, [*filters.query(), *asked])
 
     async def follow(self, filters: Filter, after: int | None) -> AsyncIterator[StreamEvent]:
         """After the first successful connection, reconnects after any outage and resumes from the last event."""

@@ -154,6 +154,7 @@ async def replay(
         investigator.resume(stored, only_if_observed=True)
     if now := investigator.state.now:
         pipeline.observe(Tick(now))
+        pipeline.forecaster.finish(now)
         if backfill:
             await backfill.fetch_usage(pipeline, now)
             await backfill.xids.fetch_recent(pipeline, now)

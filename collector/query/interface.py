@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
+from collector.forecasts.model import Forecasts, Outcome
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.observations import Gap
 from collector.query.coverage import Coverage
@@ -46,5 +47,7 @@ class IncidentReader(Protocol):
     async def fix_checks(self, key: WorkloadKey, clusters: Sequence[str], question: FixQuestion) -> list[FixCheck]: ...
 
     async def stats(self, query: StatsQuery) -> Stats: ...
+
+    async def forecasts(self, filters: Filter, *, outcomes: Sequence[Outcome] = (), limit: int) -> Forecasts: ...
 
     def follow(self, filters: Filter, after: int | None) -> AsyncIterator[StreamEvent]: ...

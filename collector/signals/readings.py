@@ -18,6 +18,7 @@ class ContainerReading(msgspec.Struct, gc=False):
     cpu: int | None
     memory: int | None
     storage: int | None
+    rss: int | None = None  # Anonymous memory, as the kubelet gave it. The rest of `memory` is mostly page cache.
 
 
 def readings_of(summary: Summary, at: datetime) -> list[ContainerReading]:
@@ -47,7 +48,8 @@ def _add_readings(readings: list[ContainerReading], pod: PodStats, received: int
         if (used and 0 < used < MAX_VALUE) or (memory is None and millicores):
             second = unix_seconds(memory.time if memory else cpu.time if cpu else "") or received
             started = unix_seconds(container.start_time)
-            reading = ContainerReading(key, container.name, second, started, millicores, used, storage)
+            rss = memory.rss_bytes if memory else None
+            reading = ContainerReading(key, container.name, second, started, millicores, used, storage, rss)
             readings.append(reading)
         if first_name is None or container.name < first_name:
             first_name, first = container.name, reading
