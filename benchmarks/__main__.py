@@ -1,6 +1,7 @@
 """Runs the named benchmarks, or all of them: python -m benchmarks [NAME...]"""
 
 import sys
+from collections.abc import Callable
 
 from benchmarks import (
     agent,
@@ -27,7 +28,7 @@ from benchmarks import (
     whole_runs,
 )
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[], object]] = {
     "watching": watching.main,
     "rates": rates.main,
     "sampling": sampling.main,

@@ -5,6 +5,7 @@ import math
 import random
 import tempfile
 import time
+from array import array
 from datetime import timedelta
 from pathlib import Path
 
@@ -32,12 +33,13 @@ def one_day(rng: random.Random, profile: int, day: int) -> UsageDelta:
     version, delta = template.of_manifest(spec, Redactor()), UsageDelta(WorkloadKey("", "", ""))
     for _ in range(REPLICAS):
         period = UsagePeriod(f"web-6cb5bf6d87-{rng.getrandbits(20):05x}", version, EPOCH + timedelta(days=day))
+        readings = period.readings["main"] = array("q")
         start = START + day * DAY
         for second in range(start, start + DAY, STEP):
             cycle = 1 + 0.4 * math.sin(second * math.tau / DAY)
             burst = 2 if second % (DAY // 4) < 2 * STEP else 1
             figures = (cpu * cycle * rng.lognormvariate(0, 0.4), memory * burst * rng.lognormvariate(0, 0.05))
-            period.add("main", (second, start, RUNNING, *map(int, figures), (second - start) * 500))
+            readings.extend((second, start, RUNNING, *map(int, figures), (second - start) * 500))
         delta.periods[period.pod, 0, "kubelet"] = period
     return delta
 

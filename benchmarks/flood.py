@@ -116,4 +116,4 @@ async def _until_stored(path: Path, kills: int) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:2]), *sys.argv[2:])
+    main(int(sys.argv[1]) if sys.argv[1:] else KILLS_PER_MINUTE, *sys.argv[2:])

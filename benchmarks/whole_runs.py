@@ -4,6 +4,7 @@ import random
 import sys
 import time
 import tracemalloc
+from array import array
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -38,9 +39,10 @@ def curves(hours: float) -> None:
     rng, record, delta = random.Random(1), UsageRecord(), UsageDelta(WorkloadKey("", "", ""))
     for _ in range(REPLICAS):
         period = UsagePeriod(f"web-6cb5bf6d87-{rng.getrandbits(20):05x}", version(0), EPOCH)
+        readings = period.readings["main"] = array("q")
         for index in range(READINGS):
             memory = int(500 * MI * rng.lognormvariate(0, 0.1))
-            period.add("main", (START + int(index * hours * 3600 / READINGS), START, RUNNING, 100, memory, 1))
+            readings.extend((START + int(index * hours * 3600 / READINGS), START, RUNNING, 100, memory, 1))
         delta.periods[period.pod, 0, "kubelet"] = period
     began = time.process_time()
     aggregation.aggregate(record, delta, keyed)

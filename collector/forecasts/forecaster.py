@@ -13,6 +13,7 @@ from collector.forecasts.model import CONFIRMED_BY, Forecast, ForecastPod, Outco
 from collector.forecasts.nodes import CAUSES, ComingShortage, NodeCurves
 from collector.forecasts.open_forecast import OpenForecast
 from collector.forecasts.suspects import find_suspects, pod_of
+from collector.incidents.enrich.ownership import team_of_pod
 from collector.incidents.model.bundle import Bundle, incident_id
 from collector.incidents.model.causes import Cause
 from collector.kube.records import PodRecord
@@ -191,6 +192,7 @@ class Forecaster:
             node=node,
             victim=self._named(victim),
             labels={key: self._redactor.text(value) for key, value in sorted(victim.labels.items())},
+            team=team_of_pod(victim, self._state, self._redactor),
             made_at=made_at,
             expected_at=expected_at,
             valid_until=expected_at + timedelta(seconds=round(max(seconds_left, _MIN_MARGIN_SECONDS) + possible_delay)),

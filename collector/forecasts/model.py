@@ -66,6 +66,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     victim: ForecastPod
     container: str | None = None
     labels: dict[str, str] = {}  # Of the victim.
+    team: str | None = None  # Of the victim.
     culprit: ForecastPod | None  # Null if the growth is outside all pods, or the reader may not see the pod.
     outside_pods: bool = False
     made_at: datetime

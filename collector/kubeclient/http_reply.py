@@ -50,7 +50,7 @@ class HttpReply:
 
     def _closed(self) -> None:
         if not self.status:
-            raise http.client.RemoteDisconnected
+            raise http.client.RemoteDisconnected("the connection was closed with no response")
         if self._on_line or self._left + self.size != _UNTIL_CLOSED:
             raise http.client.IncompleteRead(b"")
         self.is_complete, self.stays_open = True, False

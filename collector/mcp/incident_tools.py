@@ -8,7 +8,7 @@ from collector.mcp.answers import Answer, Newest
 from collector.mcp.tool import Call, Tool, filter_parameters
 from collector.query.filters import PageCursor
 from collector.query.grouping import state_of
-from collector.reports import autopsy, figures, related_pods, sheets, titles
+from collector.reports import autopsy, caused_by, figures, impacts, related_pods, sheets, titles
 from collector.reports.exporting import find_bundle
 from collector.reports.table import Table, and_more
 from collector.reports.watched import Extent
@@ -48,8 +48,8 @@ async def find_incidents(call: Call) -> Answer:
 
 
 async def get_incident(call: Call) -> Answer:
-    """Gives one incident's verdict, how certain it is, the reasoning, the next steps and the linked incidents. The
-    verdict says whether the scheduler, the kubelet or the kernel stopped the pod. Each needs a different fix."""
+    """Gives one incident's verdict, how certain it is, who caused it, its impact, the next steps and the reasoning.
+    The verdict says whether the scheduler, the kubelet or the kernel stopped the pod. Each needs its own fix."""
     bundle = await find_bundle(call.reader, call.arguments["id"])
     related = [other for other in await call.reader.related(bundle) if other.id != bundle.id]
     data = {
@@ -60,6 +60,9 @@ async def get_incident(call: Call) -> Answer:
         "last_seen": bundle.last_seen,
         "resolved_at": bundle.resolved_at,
         "summary": bundle.summary,
+        "who_or_what_caused_it": caused_by.sentence(bundle),
+        "impact": impacts.describe(bundle.impact),
+        "team": bundle.team,
         "next_steps": bundle.next_steps,
         "reasoning": bundle.reasoning,
         "numbers": figures.numbers(bundle),

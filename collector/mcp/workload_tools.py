@@ -1,7 +1,9 @@
 """The tools for a workload's usage and fixes, for forecasts, and for what was watched."""
 
+from collector.forecasts import wording
 from collector.mcp.answers import Answer
 from collector.mcp.tool import Call, Tool, filter_parameters
+from collector.query import forecasts as forecast_queries
 from collector.query.coverage import window_of
 from collector.query.filters import Filter, parse_workload_key
 from collector.query.fix_questions import parse_fix_question
@@ -12,6 +14,7 @@ from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.sizing_policy import SizingPolicy
 from collector.util.errors import InquestError, NotFound
 
+_FORECASTS_SHOWN = 8
 _WORKLOAD = {"workload": "NAMESPACE/KIND/NAME, such as shop/Deployment/checkout.", **filter_parameters("cluster")}
 
 
@@ -55,6 +58,24 @@ async def check_fix(call: Call) -> Answer:
     return Answer(data, await call.not_watched(compared))
 
 
+async def list_forecasts(call: Call) -> Answer:
+    """Lists the evictions and OOM kills that are expected in the next minutes, and how earlier forecasts ended. A
+    forecast is not an incident. The default period is the last 24 hours."""
+    filters = call.filters(since="24h")
+    reply = await call.reader.forecasts(filters, limit=_FORECASTS_SHOWN)
+    forecasts = [
+        {
+            "outcome": forecast.outcome,
+            "summary": forecast.summary,
+            "result": wording.result(forecast),
+            "incident": forecast.actual and forecast.actual.incident,
+        }
+        for forecast in reply.forecasts
+    ]
+    data = {"matching": reply.total, "score": wording.score(reply.score), "forecasts": forecasts}
+    return Answer(data, await call.not_watched(filters))
+
+
 async def get_coverage(call: Call) -> Answer:
     """Says when Inquest watched the cluster and sampled each node, and why it did not. Use this before you conclude
     that nothing failed. The default period is the last 24 hours."""
@@ -91,5 +112,6 @@ TOOLS = (
         _WORKLOAD | {"changed_at": "When the fix was made, if not by a rollout: an age or a time."},
         ("workload",),
     ),
+    Tool(list_forecasts, filter_parameters(*forecast_queries.FILTERS)),
     Tool(get_coverage, filter_parameters("since", "until", "cluster", "node")),
 )

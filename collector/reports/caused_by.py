@@ -60,6 +60,9 @@ def _answer(bundle: Bundle, node: str) -> str | None:
         return f"{_capitalized(refuser_of(str(latest.get('message') or bundle.summary)))}."
     if fault := bundle.device_fault:
         return f"A device of {node}" + (f": {humanize.and_list(fault.devices)}." if fault.devices else ".")
+    if evictor := bundle.evictor:
+        is_drain = bundle.episode is not None and bundle.episode.kind == "drain"
+        return f"{_capitalized(str(evictor))}{f', in the drain of {node}' * is_drain}."
     if (episode := bundle.episode) and (episode.kind == "drain" or episode.trigger):
         trigger = f" ({episode.trigger.replace('_', ' ')})" if episode.trigger else ""
         return f"The {episode.kind} of {node}{trigger}."

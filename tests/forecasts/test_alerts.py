@@ -19,6 +19,7 @@ from tests.alerts.conftest import SINK_TYPES, setup_of, sink
 from tests.support.alertmanager import running_alertmanager
 from tests.support.forecasts import crowded, leaker
 from tests.support.incidents import incident
+from tests.support.objects import seen
 from tests.support.receivers import as_pagerduty, as_slack, receiving
 
 ASKS = {"match": {"forecasts": True}}
@@ -29,6 +30,15 @@ def ended():
     (forecast,) = replayed(crowded(leaker()).observations(620)).forecasts.values()
     now, length = clock.now(), forecast.valid_until - forecast.made_at
     return replace(forecast, made_at=now, valid_until=now + length)
+
+
+def test_a_route_for_a_team_gets_only_that_teams_forecasts(ended):
+    routes = [{"match": {"forecasts": True, "team": "search"}}]
+    router = setup_of(sink("slack"), routes=routes).router
+    observations = list(crowded(leaker()).observations(620))
+    namespace = seen({"kind": "Namespace", "metadata": {"name": "web", "labels": {"team": "search"}}})
+    (owned,) = replayed([replace(namespace, at=observations[0].at), *observations]).forecasts.values()
+    assert (router.forecast_severities(owned), router.forecast_severities(ended)) == ({"slack": "warning"}, {})
 
 
 def opened(forecast):

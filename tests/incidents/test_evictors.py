@@ -5,6 +5,7 @@ import pytest
 from collector.observations import Gap, Tick
 from collector.privacy.namespace_filter import filter_incident, search_texts
 from collector.privacy.scope import Scope
+from collector.reports import caused_by
 from tests.privacy.support import anonymized, as_json
 from tests.support.audit import audited, cordon, entry, eviction, refusal
 from tests.support.objects import Investigation, at, condition, deleting, event, killed, node, pending, pod, seen, stamp
@@ -79,6 +80,7 @@ def test_a_person_who_drains_the_node_first_is_named_instead_of_the_autoscaler()
     log = refusal("system:cluster-autoscaler", -9, agent=GO), eviction("alice")
     bundle = Investigation(event(*SCALE_DOWN, -10), evicted(), *audited(*log)).only
     assert (bundle.evictor.kind, bundle.evictor.user) == ("user", "alice")
+    assert caused_by.sentence(bundle).startswith('User "alice"')
     assert "consolidation" not in bundle.summary
     assert any("the disruption budget shop/web refused" in step for step in bundle.reasoning)
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 from datetime import timedelta
@@ -13,6 +14,7 @@ from collector.observations import Gap
 from collector.util import clock
 from collector.util.errors import InquestError
 from tests.support.assistants import PARTS, SINCE, calls, data_of, over_http
+from tests.support.forecasts import add_forecasts
 from tests.support.site import Site, add, add_watch
 
 CHECKOUT = "shop/Deployment/checkout"
@@ -66,6 +68,19 @@ async def test_every_incident_and_part_fits_the_size_and_keeps_its_first_step(de
             assert not data["next_steps"][0].endswith("...")
             assert set(data["evidence_parts"]) <= set(PARTS)
             assert "note" not in await data_of(client, "get_evidence", id=incident_id, part=data["evidence_parts"][-1])
+
+
+def test_forecasts_come_with_what_then_happened(tmp_path):
+    database = add(tmp_path / "inquest.db")
+    add_forecasts(database, "test")
+
+    async def ask():
+        async with in_process(database) as client:
+            return await data_of(client, "list_forecasts", **SINCE, namespace="shop")
+
+    (forecast,) = asyncio.run(ask())["forecasts"]
+    assert forecast["summary"].startswith("Container main of shop/checkout is expected to be OOM-killed")
+    assert (forecast["outcome"], forecast["result"][:9]) == ("came_true", "Came true")
 
 
 async def test_an_empty_answer_says_what_was_not_watched(tmp_path):

@@ -22,7 +22,7 @@ async def over_http(url, token=None, **settings):
 
 
 def calls(workload, *incident_ids):
-    yield from ((name, SINCE) for name in ("count_incidents", "find_incidents", "get_coverage"))
+    yield from ((name, SINCE) for name in ("count_incidents", "find_incidents", "list_forecasts", "get_coverage"))
     yield from ((name, {"workload": workload}) for name in ("get_usage", "check_fix"))
     for incident_id in incident_ids:
         yield "get_incident", {"id": incident_id}

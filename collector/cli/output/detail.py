@@ -10,7 +10,7 @@ from collector.cli.output.layout import bullets, indented, sections, table, wrap
 from collector.incidents.model.bundle import Bundle, Incident, Signal
 from collector.incidents.model.causes import Certainty
 from collector.query.related import RelatedIncidents
-from collector.reports import autopsy, figures, growth_chart, impacts, related_pods, sheets
+from collector.reports import autopsy, caused_by, figures, growth_chart, impacts, related_pods, sheets
 from collector.reports.table import Table
 from collector.reports.titles import describe_gap, subject
 from collector.signals import names
@@ -34,6 +34,7 @@ def render(bundle: Bundle, others: Iterable[Incident]) -> Iterator[str]:
     yield from indented(terminal.table([(name, value) for name, value in _facts(bundle) if value is not None]))
     nodes = bundle.scheduling.nodes if bundle.scheduling else []
     parts = {
+        "Caused by": wrapped(cause, "  ") if (cause := caused_by.sentence(bundle)) else (),
         "Next steps": bullets(bundle.next_steps),
         "Impact": _impact(bundle),
         "Reasoning": bullets(bundle.reasoning),
@@ -77,7 +78,7 @@ def _facts(bundle: Bundle) -> Iterator[tuple[str, object]]:
     yield "Workload", bundle.workload
     yield "Container", bundle.container
     yield "Node", bundle.node
-    yield "Evicted by", bundle.evictor
+    yield "Team", bundle.team
     yield "First seen", _time(bundle.first_seen)
     if bundle.occurrences > 1:
         yield "Last seen", f"{_time(bundle.last_seen)} ({bundle.occurrences:,} occurrences)"

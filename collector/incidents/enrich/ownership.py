@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.evidence.teams import LabelledObject, Team
+from collector.kube.records import PodRecord
 from collector.redaction.redactor import Redactor
 from collector.state import labels
 from collector.state.cluster_state import ClusterState
@@ -37,6 +38,13 @@ def copy_team(record: FailureRecord, state: ClusterState, redactor: Redactor) ->
         if found.get(key) and (record.team is None or found_on >= record.team.found_on):
             record.team = Team(redactor.text(found[key])[:_MAX_NAME], found_on)
             return
+
+
+def team_of_pod(pod: PodRecord, state: ClusterState, redactor: Redactor) -> str | None:
+    """The team that an incident of this pod would have."""
+    record = FailureRecord(key=pod.key, pod=pod)
+    copy_team(record, state, redactor)
+    return record.team.name if record.team else None
 
 
 def _labelled_objects(record: FailureRecord, state: ClusterState) -> Iterator[tuple[LabelledObject, dict[str, str]]]:

@@ -60,7 +60,7 @@ async def read_page(search: Search, folding: Folding, limit: int, position: Page
     folder = Folder() if folding is Folding.STORMS else Folder(storms=False, min_size=2)
     rest = await _fold_batch(search, folder, position.after, limit)
     folds, start = folder.finish(), position.number * limit
-    older = position.next_page if len(folds) > start + limit else rest and PagePosition(rest)
+    older = position.next_page if len(folds) > start + limit else PagePosition(rest) if rest else None
     return FoldedPage(dict(islice(folds.items(), start, start + limit)), older)
 
 
