@@ -102,7 +102,7 @@ async def test_an_empty_answer_says_what_was_not_watched(tmp_path):
     [
         ("find_incidents", {"namespaces": "shop"}, "'namespaces' is not an argument; choose from since,"),
         ("find_incidents", {"namespace": ["shop"]}, "namespace must be a string"),
-        ("find_incidents", {"since": "the other day"}, "give an age"),
+        ("find_incidents", {"since": "the other day"}, "an age such as"),
         ("get_incident", {}, "id is missing"),
         ("get_evidence", {"id": "a", "part": "all"}, "choose from timeline,"),
         ("check_fix", {"workload": "checkout"}, "is not NAMESPACE/KIND/NAME"),

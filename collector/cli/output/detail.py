@@ -78,6 +78,7 @@ def _facts(bundle: Bundle) -> Iterator[tuple[str, object]]:
     yield "Workload", bundle.workload
     yield "Container", bundle.container
     yield "Node", bundle.node
+    yield "Evicted by", bundle.evictor
     yield "Team", bundle.team
     yield "First seen", _time(bundle.first_seen)
     if bundle.occurrences > 1:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.evidence.teams import LabelledObject, Team
+from collector.kube.meta import ObjectReference
 from collector.kube.records import PodRecord
 from collector.redaction.redactor import Redactor
 from collector.state import labels
@@ -42,7 +43,7 @@ def copy_team(record: FailureRecord, state: ClusterState, redactor: Redactor) ->
 
 def team_of_pod(pod: PodRecord, state: ClusterState, redactor: Redactor) -> str | None:
     """The team that an incident of this pod would have."""
-    record = FailureRecord(key=pod.key, pod=pod)
+    record = FailureRecord(key=pod.key, subject=ObjectReference("Pod", pod.namespace, pod.name, pod.uid), pod=pod)
     copy_team(record, state, redactor)
     return record.team.name if record.team else None
 
