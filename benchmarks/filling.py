@@ -19,7 +19,7 @@ from collector.store.db.packing import pack
 from collector.store.db.schema import open_for_writing
 from collector.store.incidents import tallies
 from collector.store.incidents.indexing import FEED_LENGTH
-from collector.store.incidents.rows import headline_row, label_rows
+from collector.store.incidents.rows import headline_row, indexed_labels, label_rows
 
 T = TypeVar("T")
 
@@ -126,7 +126,7 @@ def _rows(failures: Iterable[Failure], own_bundle_every: int) -> Iterator[tuple[
         for number, failure in batch:
             incidents.append(row := headline_row(failure.headline, failure.texts(), None))
             if row["label_set"] not in labels:
-                labels[row["label_set"]] = label_rows(failure.headline.labels)
+                labels[row["label_set"]] = label_rows(indexed_labels(failure.headline))
             own = pack(failure.bundle()) if number % own_bundle_every == 0 else None
             shared = min(filter(None, (shared, own)), key=len)
             bundles.append({"id": row["id"], "bundle": own or shared})

@@ -86,6 +86,7 @@ def _failure(
         workload=Workload("Pod", pod) if is_bare else Workload("Deployment", name),
         node=None if template.headline.cause is Cause.UNSCHEDULABLE else node,
         labels=_labels(app, release=(began.toordinal() + app) // _DAYS_PER_RELEASE),
+        team=namespace,
         first_seen=began,
         last_seen=began,
         resolved_at=ended,

@@ -60,7 +60,7 @@ def test_the_pages_that_messages_name_exist():
 
 
 def test_the_table_of_commands_has_each_command_and_no_other():
-    rows = re.findall(r"^\| `inquest (\w+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `inquest ([\w-]+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
     assert sorted(rows) == sorted(inquest.list_commands(None))
 
 

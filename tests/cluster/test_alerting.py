@@ -34,6 +34,8 @@ def test_40_kills_while_the_webhook_is_down_arrive_after_a_kill_9_and_an_old_one
         first = daemon(*flags, database=database).ready()
         churn.in_parallel(lambda number: churn.oom_kill(k, number), range(40))
         wait(lambda: len(first.incidents()) == 41 and receiver.requests, 60, "the kills")
+        # An alert waits a moment for its container's log.
+        wait(lambda: json.loads(first.get("/api/v1/alerts")[1])["sinks"][0]["pending"] == 40, 60, "the alerts")
         for source in (("--database", database), ("--server", first.url)):
             (backlog,) = json.loads(inquest("alerts", "status", "-o", "json", *source).stdout)["sinks"]
             assert (backlog["pending"], backlog["last_error"]) == (40, "HTTP 503")

@@ -34,7 +34,8 @@ def test_each_value_in_a_fix_for_kubelets_sets_the_flag_beside_it():
 
 def test_every_flag_that_doctor_names_has_a_variable_for_the_charts_env():
     sources = "".join(path.read_text() for path in (ROOT / "collector/doctor").rglob("*.py"))
-    assert {flag for flag in re.findall(r"--[a-z][a-z-]+", sources) if not VARIABLES.get(flag)} == set()
+    without = {flag for flag in re.findall(r"--[a-z][a-z-]+", sources) if not VARIABLES.get(flag)}
+    assert without == {"--audit-log-format"}  # A flag of the API server.
 
 
 def test_self_signed_overrides_insecure_tls_so_an_older_image_sends_no_token():

@@ -7,7 +7,7 @@ from benchmarks import filling, month
 from collector.store.db import tables
 from collector.store.db.schema import open_for_reading, open_for_writing
 from collector.store.incidents.indexing import IndexEntry, index_incidents
-from collector.store.incidents.rows import incident_row, label_rows
+from collector.store.incidents.rows import incident_row, indexed_labels, label_rows
 from tests.support.objects import at
 
 
@@ -27,7 +27,7 @@ async def test_the_benchmark_fills_a_store_as_the_writer_would(database, tmp_pat
     failures = await asyncio.to_thread(lambda: list(month.failures(400, at(0))))
     await asyncio.to_thread(filling.fill, [database], failures)
     entries = [
-        IndexEntry(incident_row(failure.bundle(), None), label_rows(failure.headline.labels), False)
+        IndexEntry(incident_row(failure.bundle(), None), label_rows(indexed_labels(failure.headline)), False)
         for failure in failures
     ]
     async with open_for_writing(str(tmp_path / "written.db")) as written, open_for_reading(database) as filled:

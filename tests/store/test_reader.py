@@ -1,5 +1,6 @@
 """Every query of `Reader` applies the viewer's scope."""
 
+import asyncio
 import inspect
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from collector.store.db.schema import open_for_writing
 from collector.store.reader import Reader
 from collector.store.writer import Writer
 from collector.usage.envelopes.record import WorkloadKey
+from collector.usage.fixes.model import FixQuestion
+from tests.support.forecasts import add_forecasts
 from tests.support.incidents import incident
 from tests.support.objects import at
 from tests.support.site import REFUSAL
@@ -59,6 +62,10 @@ async def results(reader, known):
         "backlogs": await reader.backlogs(ALL),
         "envelopes": (await reader.envelopes(ALL, limit=5)).envelopes,
         "envelope": await reader.envelope(WorkloadKey("shop", "Deployment", "checkout")),
+        "fix_checks": await reader.fix_checks(
+            WorkloadKey("shop", "Deployment", "checkout"), (), FixQuestion(at(10**8))
+        ),
+        "forecasts": (await reader.forecasts(ALL, limit=5)).forecasts,
         "measured_namespaces": await reader.measured_namespaces("demo"),
         "pending": (await reader.pending(ALL, EVER)).by_cause,
         "gpu_levels": await reader.gpu_levels("demo", EVER),
@@ -75,6 +82,7 @@ async def reader(own_demo_database):
     gap = {"started_at": at(0), "source": "pods", "node": "", "namespace": "shop", "reason": "410"}
     of_node = {"source": "summary", "node": "real-node", "namespace": ""}
     cursors = dict.fromkeys(("pods", "events"), Cursor("1", at(0), at(-100)))
+    await asyncio.to_thread(add_forecasts, own_demo_database, "demo")
     async with open_for_writing(own_demo_database) as database:
         await Writer(database).commit(Batch("demo", cursors=cursors))
         async with database.transaction(writing=True) as connection:

@@ -67,7 +67,8 @@ async def command(
         documents.write(check, output)
     else:
         click.echo("\n".join(_render(check)))
-    return _EXIT_CODES[check.answer]
+    # An answer from a later release must not pass a pipeline.
+    return _EXIT_CODES.get(check.answer, _EXIT_CODES["too_early"])
 
 
 async def _check(reader: IncidentReader, key: WorkloadKey, cluster: str | None, question: FixQuestion) -> FixCheck:

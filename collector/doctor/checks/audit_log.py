@@ -33,7 +33,10 @@ def _check(path: Path) -> CheckResult:
             lines += follower.read() or ()
     found, requests = list(filter(entries.looks_like_entry, lines)), 0
     if 2 * len(found) < len(lines):
-        return fault(f"{path} is not an audit log with one JSON event on each line", "set --audit-log-format=json")
+        return fault(
+            f"{path} is not an audit log with one JSON event on each line",
+            "set the API server's --audit-log-format=json",
+        )
     for line in found:
         with suppress(Unreadable):
             requests += len(entries.requests_on(line))

@@ -1,11 +1,12 @@
 """The answer to "did the fix work?". These types are API replies, so fields are only ever added."""
 
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from collector.incidents.model.causes import Cause
+from collector.util.open_values import known_values
 
 Answer = Literal["fixed", "not_fixed", "too_early", "no_failures"]
 
@@ -46,7 +47,7 @@ class FixCheck(msgspec.Struct, kw_only=True):
     namespace: str
     kind: str
     name: str
-    answer: Answer
+    answer: Annotated[str, known_values(Answer)]
     summary: str
     notes: list[str]
     remaining_seconds: int | None  # For `too_early`, if pods run: the time until `fixed`, unless something fails.

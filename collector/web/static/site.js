@@ -127,9 +127,12 @@ async function refresh() {
     fresh.querySelector(`#${CSS.escape(details.id)}`)?.toggleAttribute("open", details.open);
   }
   const focused = old.contains(document.activeElement) ? document.activeElement : null;
-  const focusIndex = [...old.querySelectorAll("a, summary, [tabindex]")].indexOf(focused);
+  // A revision can add links, so the focus is found again among the elements with the same tag and target.
+  const alike = (part) => [...part.querySelectorAll("a, summary, [tabindex]")]
+    .filter((element) => element.tagName === focused?.tagName && element.getAttribute("href") === focused.getAttribute("href"));
+  const focusIndex = alike(old).indexOf(focused);
   old.replaceWith(fresh);
-  const refocused = document.getElementById(focused?.id) ?? fresh.querySelectorAll("a, summary, [tabindex]")[focusIndex];
+  const refocused = document.getElementById(focused?.id) ?? alike(fresh)[focusIndex];
   refocused?.focus({ preventScroll: true });
   showTimes();
 }

@@ -208,7 +208,7 @@ def test_the_command_the_api_and_the_page_use_the_configured_and_the_given_price
         report = yaml.safe_load(output("stats", "--server", site.url, "-o", "yaml", *flags))["gpu_hours"]
         assert (report["team_label"], report["total"]["preempted"]["cost"]) == ("unit", 40.25)
         assert site.get("/api/v1/stats").json["gpu_hours"]["total"]["in_queue"]["cost"] == 48
-        check(site.get("/stats?team_label=team&gpu_day_cost=12").text, "<td>asr</td>|48 (cost 48)|default of 12")
+        check(site.get("/stats?team_label=team&gpu_day_cost=12").text, ">asr<|48 (cost 48)|default of 12")
         assert [site.get(f"/api/v1/stats?{bad}").status for bad in ("gpu_model_day_cost=H100", "team_label=a+b")] == [
             400
         ] * 2
