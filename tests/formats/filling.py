@@ -18,6 +18,7 @@ from collector.query.filters import Filter
 from collector.redaction.redactor import Redactor
 from collector.sources.files import inputs
 from collector.store.batch import Batch
+from collector.store.db import sqlite_text_index, text_index
 from collector.store.reader import Reader
 from collector.store.retention.pins import Pins
 from collector.store.sessions import SessionStore
@@ -60,7 +61,15 @@ async def fill(store):
         incident for incident in (await Reader(store).page(Filter(), limit=100)).incidents if incident.caused_by
     )
     await Pins(store).pin(chained, Pin(chained.last_seen, "For the postmortem"))
+    await add_what_no_copy_has(store)
+
+
+async def add_what_no_copy_has(store):
     await SessionStore(store).add("0" * 64, clock.now(), b"sealed")
+    await text_index.drop(store)
+    # With the usual batch, all of these few incidents would still wait to be indexed.
+    with mock.patch.object(sqlite_text_index, "_MAX_PENDING", 5):
+        await text_index.build(store)
 
 
 async def _import(observations, writer, cluster):

@@ -70,6 +70,9 @@ async def _stores(release, filled, sqlite, url):
         await filling.fill(store)
         await copying.back_up(store, sqlite)
         await copying.copy(store, postgresql)
+        await filling.add_what_no_copy_has(postgresql)
+        async with open_for_writing(str(sqlite)) as backup:
+            await filling.add_what_no_copy_has(backup)
         with mock.patch("socket.gethostname", return_value="inquest-0"):
             await lease_on(postgresql, reading.LIVE).take(if_cannot_watch=False)
         return {
