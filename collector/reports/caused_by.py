@@ -129,6 +129,10 @@ def _of_queue(scheduling: Scheduling) -> str | None:
 
 
 def _of_rejection(scheduling: Scheduling) -> str | None:
+    if scheduling.sheet and scheduling.sheet.agreement.result == "differs" and scheduling.reasons:
+        # The sheet may then be out of date, so its closest node is no evidence.
+        quoted = [f'"{humanize.one_line(reason.reason)}"' for reason in scheduling.reasons]
+        return f"The scheduler says {_some(quoted, 0)}."
     closest = min(scheduling.nodes, key=distance, default=None)
     if closest is None or not closest.blockers:
         reason = max(scheduling.reasons, key=lambda reason: reason.nodes or 0, default=None)
@@ -146,7 +150,8 @@ def _of_blocker(blocker: Blocker, node: str) -> str:
     needed, free = (units.show(blocker.resource, amount or 0) for amount in (blocker.requested, blocker.available))
     pods = [_pod(pod.namespace, f"{pod.namespace}/{pod.name}") for pod in blocker.holders[:_NAMED]]
     holders = f" The largest requests there are of {humanize.and_list(list(dict.fromkeys(pods)))}." if pods else ""
-    return f"Too little {blocker.resource}. {node}: the pod needs {needed}, and {free} is free.{holders}"
+    lack = "No room for another pod" if blocker.resource == "pods" else f"Too little {blocker.resource}"
+    return f"{lack}. {node}: the pod needs {needed}, and {free} is free.{holders}"
 
 
 def _pod(namespace: str | None, name: object) -> str:

@@ -30,6 +30,7 @@ _MARKER_LABELS = {
     Cause.KUBELET_ADMISSION: "refused",
     Cause.PREEMPTED: "preempted",
     Cause.RUNTIME_OOM: "ended",
+    Cause.STORAGE_LIMIT: "evicted",
 }
 LabelledPeriod = tuple[datetime, datetime, str]
 
@@ -59,6 +60,7 @@ class Dot:
     x: float
     y: float
     label: str
+    at: datetime
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,7 @@ def curve(
         description=f"{lowest} to {highest}" + ("" if signal.source == "kubelet" else f", from {signal.source}"),
         frame=frame,
         lines=[" ".join(f"{frame.x(at)},{frame.y(value)}" for at, value in run) for run in runs],
-        dots=[Dot(frame.x(at), frame.y(value), f"{show(value)} at {at:%H:%M:%S} UTC") for at, value in dotted],
+        dots=[Dot(frame.x(at), frame.y(value), show(value), at) for at, value in dotted],
         threshold=None if signal.threshold is None else GridLine(frame.y(signal.threshold), f"{kind} {threshold}"),
         failures=[TimeTick(frame.x(at), at, label) for at, label in failures if period[0] <= at <= period[1]],
         unwatched=frame.bands(unwatched),

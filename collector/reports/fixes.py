@@ -1,14 +1,20 @@
 """Presents a check of a fix: a workload's versions side by side, and what changed."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 
+from collector.incidents.model.causes import Cause
+from collector.query.filters import format_began
+from collector.reports import linking
 from collector.reports.table import Table, duration_cell
 from collector.usage.envelopes.record import WorkloadKey
+from collector.usage.fixes.failures import Kind, kind_of
 from collector.usage.fixes.model import FailureRate, FixCheck, VersionPeriod
 from collector.util import humanize
 from collector.util.errors import InquestError
 
 _MAX_CHANGES = 5
+_KINDS: dict[str, Kind] = {"Kills": "kill", "Evictions": "eviction", "Waits": "wait"}
 
 
 def _rate(rate: FailureRate) -> str:
@@ -44,7 +50,28 @@ def only_check(key: WorkloadKey, checks: Sequence[FixCheck]) -> FixCheck:
 def side_by_side(check: FixCheck) -> Table:
     """One column for each period, with the current one first."""
     heading = ("Version", *(_title(check, index) for index in range(len(check.periods))))
-    return Table(heading, [(name, *map(cell, check.periods)) for name, cell in _ROWS.items()])
+    rows = [
+        (name, *(_linked(cell(period), _KINDS.get(name), check, period) for period in check.periods))
+        for name, cell in _ROWS.items()
+    ]
+    # Only the oldest period has no changes.
+    is_cut = any(period.changes is not None for period in check.periods[-1:])
+    return Table(heading, rows, "and earlier periods, which are not shown" * is_cut)
+
+
+def _linked(cell: object, kind: Kind | None, check: FixCheck, period: VersionPeriod) -> object:
+    if kind is None or cell == "0" or period.last_failure_at is None:
+        return cell
+    # Old pods can fail after their period, so the list goes up to the last failure.
+    end = max(period.since, period.last_failure_at) + timedelta(seconds=1)
+    # After a rollback, a pod that stayed can go on with an incident from an earlier period.
+    during = linking.between(period.since, end) if period.is_rollback else {"began": format_began(period.since, end)}
+    filters = {
+        "cluster": check.cluster,
+        "cause": ",".join(cause for cause in Cause if kind_of(cause) == kind),
+        **during,
+    }
+    return linking.Link(cell, linking.to_workload(check.namespace, f"{check.kind}/{check.name}", **filters))
 
 
 def changes(check: FixCheck) -> Iterator[str]:

@@ -40,14 +40,14 @@ def chart(bundle: Bundle) -> ReplicaChart | None:
         corners += (f"{x},{frame.y(ready)}" for x in (left, right))
         continues = levels and levels[-1].y == frame.y(desired)
         levels.append(Level(levels.pop().left if continues else left, right, frame.y(desired)))
+    failed_at, label = bundle.last_seen, "latest failure" if bundle.occurrences > 1 else "failure"
+    if bundle.cause.is_wait:  # Its later occurrences are only further attempts.
+        failed_at, label = bundle.first_seen, "wait began"
     return ReplicaChart(
         frame=frame,
         ready=" ".join(corners),
         desired=levels,
-        dots=[
-            Dot(frame.x(at), frame.y(ready), f"{ready:,} of {desired:,} ready at {at:%H:%M:%S} UTC")
-            for at, ready, desired in points
-        ],
-        failure=TimeTick(frame.x(bundle.last_seen), bundle.last_seen),
+        dots=[Dot(frame.x(at), frame.y(ready), f"{ready:,} of {desired:,} ready", at) for at, ready, desired in points],
+        failure=TimeTick(frame.x(failed_at), failed_at, label),
         unwatched=frame.bands((since, until or end, "the workload's pods") for since, until in impact.unwatched),
     )

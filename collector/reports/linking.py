@@ -17,6 +17,8 @@ _WORD = re.compile(r"(?<![\w./:=@-])\w[\w.-]*+(?:/\w[\w.-]*+)?+(?![/=@]|:\w)")
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _IN_NAMESPACE = re.compile(r" in (?:namespace )?([a-z0-9-]{1,63})")
 _QUEUE_OBJECTS = ("Workload", "PodGroup")
+# After these nouns, NAMESPACE/NAME is no pod.
+_NOT_PODS = ("budget", "workload", "podgroup", "job", "set", "cluster")
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class KnownNames:
         done = 0
         for match in _WORD.finditer(text):
             word, start = match[0].rstrip("."), match.start()
-            noun = "node" if lists_nodes else text[max(0, start - 10) : start].lower().rstrip().rpartition(" ")[2]
+            noun = "node" if lists_nodes else text[max(0, start - 40) : start].lower().rstrip().rpartition(" ")[2]
             end = start + len(word)
             if target := self._target(word, noun, _IN_NAMESPACE.match(text, end)):
                 yield from (text[done:start], Link(word, target))
@@ -106,7 +108,9 @@ class KnownNames:
             if in_namespace and in_namespace[1] in namespaces and first not in _QUEUE_OBJECTS:
                 return to_workload(in_namespace[1], word, cluster=incident.cluster)
             return to_own_workload(incident) if word == str(incident.workload) else None
-        if _NAME.fullmatch(first) and (noun == "pod" or (first in namespaces and noun != "budget")):
+        if first == incident.namespace and f"{noun}/{name}" == str(incident.workload).lower() and noun != "pod":
+            return to_own_workload(incident)
+        if _NAME.fullmatch(first) and (noun == "pod" or (first in namespaces and not noun.endswith(_NOT_PODS))):
             return to_incidents(cluster=incident.cluster, namespace=first, pod=name)
         return None
 

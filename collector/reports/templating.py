@@ -86,7 +86,7 @@ def _environment(*packages: str, **settings: Any) -> Environment:
 
 def _as_html(value: object) -> object:
     if isinstance(value, datetime):
-        return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M:%S} UTC</time>').format(humanize.timestamp(value), value)
+        return markup.time(value)
     if isinstance(value, Markup | int | float):
         return value
     return "\N{EN DASH}" if value is None else humanize.printable(value)

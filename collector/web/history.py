@@ -8,6 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
+from collector.forecasts import wording
 from collector.query.filters import BadFilter, Filter, format_began
 from collector.query.folding import Fold
 from collector.query.patterns import WILDCARD, describe_reason, name_pattern
@@ -16,6 +17,7 @@ from collector.store.incidents.folded import Folding
 from collector.store.reader import Reader
 from collector.util import clock
 from collector.util.typed_times import format_time
+from collector.web.open_forecasts import read_open_forecasts
 from collector.web.overview import read_overview
 from collector.web.paging import Paging
 from collector.web.parameters import FILTERS, QueryParameters
@@ -85,6 +87,7 @@ async def history_context(request: web.Request, reader: Reader, *path: str, **fi
     ends = filter(None, (None if ends_now else filters.until, filters.began_before))
     return {
         "history": history,
+        "open_forecasts": await read_open_forecasts(reader, filters, now),
         "query_filter": filters,
         "now": now,
         "folding": folding,
@@ -104,6 +107,7 @@ async def history_context(request: web.Request, reader: Reader, *path: str, **fi
         "is_limited": reader.scope.namespaces is not None,
         "FILTERS": FILTERS,
         "folds": folds,
+        "wording": wording,
         "histogram": histogram,
         "describe_reason": describe_reason,
     }

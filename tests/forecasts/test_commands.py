@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.commands import refusal
+from tests.support.documents import parse
 from tests.support.forecasts import add_forecasts
 from tests.support.site import Site, output
 
@@ -39,7 +40,7 @@ def test_the_route_gives_what_the_command_gives(site):
 def test_the_page_links_the_pods_and_says_what_happened(site):
     text = site.page("/forecasts").text
     assert 'href="/workloads/ml/Pod/trainer?cluster=test"' in text
-    assert "The pod that went was ml/trainer." in text
+    assert "The pod that went was ml/trainer." in parse(text).text
 
 
 def test_the_page_says_when_it_shows_one_outcome(site):

@@ -91,4 +91,4 @@ def test_what_makes_a_row(incidents, counts):
 
 def test_a_storm_names_the_one_other_node():
     (row,) = folded(burst(20, "memory_pressure", node="a") + burst(1, "memory_pressure", began=5, node="b"))
-    assert folds.nodes(row.fold) == "On a (20) and b (1)."
+    assert "".join(folds.nodes(row.fold)) == "On a (20) and b (1)."

@@ -9,6 +9,7 @@ from tests.privacy.support import bundles_of
 from tests.support import cases
 from tests.support.documents import parse
 from tests.support.incidents import incident
+from tests.support.objects import Investigation, node, pending
 
 
 def links(text, bundle):
@@ -24,6 +25,7 @@ def links(text, bundle):
         ("Job/train in shop waits for Workload/job-train in shop.", "n1", ["Job/train"]),
         ("The memory of node memory ran out.", "memory", ["memory"]),
         ("The disruption budget shop/web allows 0/3 of nvidia.com/gpu and/or CPU.", "n1", []),
+        ("Kueue says of Workload shop/job-api, PodGroup shop/api and PyTorchJob shop/other.", "n1", []),
         ("The image shop/api:1 has /shop/api, shop/api/x and shop/tier=n1.", "n1", []),
         ("Pod (hidden)/(hidden), or a pod in another namespace.", "n1", []),
     ],
@@ -31,6 +33,29 @@ def links(text, bundle):
 def test_only_the_names_of_pods_workloads_and_nodes_are_links(text, node, linked):
     bundle = incident("api", workload="web", node=node)
     assert (links(text, bundle), "".join(KnownNames(bundle).split(text))) == (linked, text)
+
+
+def test_a_workload_that_is_named_like_a_pod_leads_to_its_own_page():
+    (link,) = links("Deployment shop/web waits in a queue.", incident("api", workload="web"))
+    assert link.target.path == ("/workloads", "shop", "Deployment", "web")
+
+
+def test_a_sheet_that_differs_from_the_scheduler_is_not_given_as_the_cause():
+    full = node(allocatable={"cpu": "4", "memory": "8Gi", "pods": "0"})
+    causes = [
+        caused_by.sentence(Investigation(full, pending(f"0/1 nodes are available: 1 {reason}.")).only)
+        for reason in ("Insufficient memory", "Too many pods")
+    ]
+    assert causes[0] == 'The scheduler says "Insufficient memory".'
+    assert causes[1].startswith("No room for another pod. Node node-1 is the closest fit")
+
+
+def test_only_a_real_time_outside_a_command_is_marked_for_the_readers_zone():
+    template = templating.html_environment().from_string("{{ text | sentence }}")
+    kept = "`--since-time 2026-03-01T12:00:00Z` 2026-13-01T12:00:00Z at=2026-03-01T12:00:00Z"
+    page = parse(template.render(text=f"At 2026-03-01T12:00:05Z. {kept}", link=str))
+    assert [time.attributes for time in page.all("time")] == [{"datetime": "2026-03-01T12:00:05Z"}]
+    assert page.text == f"At 2026-03-01 12:00:05 UTC. {kept.replace('`', '')}"
 
 
 @pytest.mark.slow(seconds=3)

@@ -34,6 +34,7 @@ def mixed(now=NOW) -> list[Bundle]:
             "node": None if is_wait else rng.choice(NODES),
             "workload": owner and Workload(*owner.split("/")),
             "labels": {"tier": rng.choice(("front", "back"))},
+            "team": "research" if namespace in ("data", "ml") else "store",
         }
         return replace(incident(name, cause=cause, namespace=namespace), **own | fields)
 

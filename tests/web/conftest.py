@@ -27,7 +27,10 @@ def errors():
 
 
 @pytest.fixture
-def page(browser, errors):
+def page(browser, errors, request):
+    # The page must close before its site stops, or its stream would report an error.
+    if "empty" in request.fixturenames:
+        request.getfixturevalue("empty")
     with browser.new_context(timezone_id="Asia/Kolkata") as context:
         page = context.new_page()
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))

@@ -104,6 +104,7 @@ _FILTERS = {
     "cause": {name: _has_cause(*name.split(",")) for name in ("unschedulable", "memory_limit,runtime_oom")},
     "category": {"scheduler_rejection": _has_cause("unschedulable", "preempted")},
     "selector": {"tier=front": lambda bundle: bundle.labels["tier"] == "front"},
+    "team": {"research": lambda bundle: bundle.team == "research"},
     "workload": {"job/batch-*": lambda bundle: str(bundle.workload).startswith("Job/batch-")},
     "reason": {"# insufficient nvidia.com/gpu": lambda bundle: "nvidia" in bundle.summary},
     "state": {
@@ -185,6 +186,8 @@ def test_a_storm_is_one_row_and_hides_no_other_failure_reason_or_job(page, site)
         "ml/Job/train-*-eval OOM-killed at its memory limit 11 similar none open",
         "ml/train-llama3-0 OOM-killed at its memory limit",
     ]
+    most_affected = page.get_by_role("link", name="shop/Deployment/svc0")
+    expect(most_affected).to_have_attribute("href", "/workloads/shop/Deployment/svc0?cluster=test")
     workloads = follow(page, "120 workloads in 4 namespaces")
     assert (workloads["total"], {count for _, count, _ in workloads["rows"]}) == (600, {5})
     follow(page, "shop/Deployment/svc0")

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 from itertools import groupby, islice
 
@@ -94,10 +95,11 @@ def test_incidents_of_each_cause_have_a_page_and_a_report(empty):
         for bundle in islice(same_cause, 2):
             page = visit(empty, f"/incidents/{bundle.id}")
             assert page.texts("h1")[0].startswith(Cause(cause).label)
-            assert page.texts(".lead") == [" ".join(bundle.summary.split())]
+            summary = " ".join(bundle.summary.split())
+            assert page.texts(".lead") == [re.sub(r"(?<=-\d\d)T([\d:]{8})Z", r" \1 UTC", summary)]
             for form in ("markdown", "html"):
                 report = parse(empty.get(f"/api/v1/export?id={bundle.id}&format={form}").text, form)
-                assert page.texts(".lead")[0] in report.sections()["Findings"].text
+                assert summary in report.sections()["Findings"].text
 
 
 def test_every_cause_has_its_own_label():
@@ -108,7 +110,10 @@ def test_every_cause_has_its_own_label():
 def test_every_link_of_the_overview_and_of_an_incident_leads_somewhere(demo):
     pages = visit(demo), visit(demo, f"/incidents/{EVICTION}")
     for path in {element.attributes["href"] for page in pages for element in page.all("a")} - {"#main"}:
-        assert demo.page(path).status == 200, path
+        if path.startswith("#"):
+            assert any(page.all(path) for page in pages), path
+        else:
+            assert demo.page(path).status == 200, path
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,8 @@ function showTimes() {
   const withZone = (date) => `${formatTime(date)} ${zoneName(date)}`;
   for (const element of document.querySelectorAll("time")) element.textContent = withZone(new Date(element.dateTime));
   for (const title of document.querySelectorAll("title[data-time]")) {
-    title.textContent = title.textContent.replace(/^From .*?: /, `From ${withZone(new Date(title.dataset.time))}: `);
+    const shown = withZone(new Date(title.dataset.time));
+    title.textContent = title.textContent.replace(/^From .*?: /, `From ${shown}: `).replace(/ at \d.*$/, ` at ${shown}`);
   }
   for (const tick of document.querySelectorAll("text[data-time]")) {
     const [day, time] = formatTime(new Date(tick.dataset.time)).split(" ");
