@@ -129,15 +129,15 @@ def _of_queue(scheduling: Scheduling) -> str | None:
 
 
 def _of_rejection(scheduling: Scheduling) -> str | None:
-    if scheduling.sheet and scheduling.sheet.agreement.result == "differs" and scheduling.reasons:
-        # The sheet may then be out of date, so its closest node is no evidence.
-        quoted = [f'"{humanize.one_line(reason.reason)}"' for reason in scheduling.reasons]
-        return f"The scheduler says {_some(quoted, 0)}."
     closest = min(scheduling.nodes, key=distance, default=None)
     if closest is None or not closest.blockers:
         reason = max(scheduling.reasons, key=lambda reason: reason.nodes or 0, default=None)
         said = humanize.one_line(reason.reason if reason else scheduling.message)
         return f'The scheduler says "{said}".' if said else None
+    if scheduling.sheet and scheduling.sheet.agreement.result == "differs" and scheduling.reasons:
+        # The sheet may then be out of date, so its closest node is no evidence.
+        quoted = [f'"{humanize.one_line(reason.reason)}"' for reason in scheduling.reasons]
+        return f"The scheduler says {_some(quoted, 0)}."
     first, *others = closest.blockers
     more = list(dict.fromkeys(label(other) for other in others if label(other) != label(first)))
     also = f" That node is also blocked by {humanize.and_list(more)}." if more else ""
