@@ -10,8 +10,10 @@ from collector.kube.decoding import Unreadable, parse_json
 from collector.kube.meta import to_utc
 from collector.sources.audit.wrappings import Event, events_in, field
 from collector.util import humanize
+from collector.util.text import without_escapes
 
 _MAX_NAME = 253
+_OBJECT = re.compile(rb'\{ ?(""|\\"|")')
 _CLIENT = re.compile(r"[\w-]{1,63}")
 _BUDGET = re.compile(r"The disruption budget ([a-z0-9.-]{1,253}) needs")
 _ABOUT_BUDGETS = re.compile(r"pod's disruption budget|more than one PodDisruptionBudget")
@@ -22,10 +24,22 @@ def looks_like_entry(line: bytes) -> bool:
 
 
 def events_on(line: bytes) -> list[Event]:
-    """CloudWatch's exports put a time before the JSON, and the AWS CLI's text puts columns around it."""
-    if not (events := list(events_in(parse_json(line[max(0, line.find(b"{")) : line.rfind(b"}") + 1])))):
+    """The AWS CLI's text has a page of events on one line, with tabs between them."""
+    documents = filter(looks_like_entry, line.split(b"\t"))
+    if not (events := [event for text in documents for event in events_in(_document_in(text))]):
         raise Unreadable("not an audit event")
     return events
+
+
+def _document_in(text: bytes) -> Any:
+    """Log tools put a time, labels or columns around the JSON, or quote it for CSV or for a JSON list."""
+    if b"\x1b" in text:
+        text = without_escapes(text.decode(errors="replace")).encode()
+    start = _OBJECT.search(text)
+    text = text[start.start() if start else 0 : text.rfind(b"}") + 1]
+    if start and start[1] == b'""':
+        return parse_json(text.replace(b'""', b'"'))
+    return parse_json(b'"%s"' % text if start and start[1] == b'\\"' else text)
 
 
 def requests_on(line: bytes) -> list[AuditRequest]:

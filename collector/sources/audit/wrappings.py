@@ -1,4 +1,4 @@
-"""Finds the audit events in a document: a plain event, an EventList, or what EKS, AKS or GKE export."""
+"""Finds the audit events in a document: a plain event, an EventList, or what a cloud or a log store exports."""
 
 import re
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ from collector.kube.decoding import Unreadable, parse_json
 
 Event = dict[str, Any]
 
-_LISTS = ("items", "events", "logEvents", "results", "records", "entries")
+_LISTS = ("items", "events", "logEvents", "results", "records", "entries", "hits")
 # These hold the next layer, often as a string of JSON. `value` is a cell of CloudWatch Logs Insights.
 _WRAPPERS = ("message", "@message", "value", "properties", "log", "log_s")
-_MAX_LAYERS = 6
+_WRAPPERS_OF_LOG_STORES = ("MESSAGE", "line", "_source", "result", "_raw")  # journald, Loki, Elasticsearch and Splunk.
+_MAX_LAYERS = 8
 # The columns of the tables AKSAudit and AKSAuditAdmin. The Azure CLI prints an object as a string of JSON.
 _AKS_TEXTS = {
     "Stage": "stage",
@@ -54,7 +55,7 @@ def events_in(value: Any, layers: int = _MAX_LAYERS) -> Iterator[Event]:
     elif "protoPayload" in value:
         yield _from_gke(value)
     elif "metadata" not in value or value.get("kind") == "EventList":
-        for key in filter(value.__contains__, (*_LISTS, *_WRAPPERS)):
+        for key in filter(value.__contains__, (*_LISTS, *_WRAPPERS, *_WRAPPERS_OF_LOG_STORES)):
             yield from events_in(value[key], layers - 1)
 
 

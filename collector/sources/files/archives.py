@@ -74,7 +74,7 @@ class ArchiveMember:
 
 def may_be_data(relative_path: PurePath) -> bool:
     hidden = any(part == "__MACOSX" or (part.startswith(".") and part != "..") for part in relative_path.parts)
-    is_audit_log = relative_path.suffix == ".log" and relative_path.name.startswith(("audit", "kube-apiserver-audit"))
+    is_audit_log = relative_path.suffix in (".log", ".csv") and "audit" in relative_path.name
     is_read_log = is_audit_log or is_container_log(relative_path)
     return not hidden and (relative_path.suffix not in _SKIPPED_SUFFIXES or is_read_log)
 

@@ -1,5 +1,6 @@
 """Reads an audit log that a command is given. A log with one entry on each line is read without parsing most lines."""
 
+import codecs
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -26,7 +27,7 @@ class Report(Protocol):
 
 def has_entry_lines(file: ChunkFile) -> bool:
     """Whether most of the first lines are entries. A ticket that quotes a few is read as any other text."""
-    if not entries.looks_like_entry(head := bytes(file.peek(_HEAD))):
+    if not entries.looks_like_entry(head := b"".join(_as_utf8(file, [bytes(file.peek(_HEAD))]))):
         return False
     lines = list(filter(bytes.strip, head.split(b"\n")))
     found = list(filter(entries.looks_like_entry, lines))
@@ -38,11 +39,14 @@ def has_entry_lines(file: ChunkFile) -> bool:
 
 def read_lines(file: ChunkFile, report: Report, limit: UselessDataLimit) -> Iterator[Audited]:
     splitter = LineSplitter()
-    lines = chain.from_iterable(map(splitter.feed, chain(file.chunks(), [b"\n"])))
+    lines = chain.from_iterable(map(splitter.feed, chain(_as_utf8(file, file.chunks()), [b"\n"])))
     try:
         for number, line in enumerate(filter(bytes.strip, lines), 1):
             try:
                 if not entries.looks_like_entry(line):
+                    if _is_decoration(line, number):
+                        limit.count_work()
+                        continue
                     raise Unreadable("not an audit event")
                 requests = entries.requests_on(line)
             except Unreadable as error:
@@ -54,6 +58,17 @@ def read_lines(file: ChunkFile, report: Report, limit: UselessDataLimit) -> Iter
             yield from (Audited(request.completed_at, request) for request in requests)
     except Malformed as error:
         report.stop_reason = str(error)
+
+
+def _as_utf8(file: ChunkFile, chunks: Iterable[bytes]) -> Iterable[bytes]:
+    """Windows PowerShell saves a command's output as UTF-16."""
+    is_utf16 = file.peek(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return map(str.encode, codecs.iterdecode(chunks, "utf-16", "replace")) if is_utf16 else chunks
+
+
+def _is_decoration(line: bytes, number: int) -> bool:
+    """A heading or a command on the first line, a code fence, or the bracket of a list."""
+    return (number == 1 and b"}" not in line) or not line.strip(b"[]` \r")
 
 
 def read_events(events: Iterable[Event], report: Report, limit: UselessDataLimit) -> Iterator[Audited]:

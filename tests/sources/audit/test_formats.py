@@ -77,6 +77,16 @@ FORMATS = {
     "gcloud json": pretty(GKE),
     "gcloud yaml": yaml.safe_dump_all(GKE, explicit_start=True),
     "GKE sink": as_lines(*GKE),
+    "aws --query": pretty(TEXTS),
+    "aws --query, as text": f"{TEXTS[0]}\n" + "\t".join(TEXTS[1:]),
+    "CSV": "@timestamp,@message\n" + "".join('1,"{}",x\n'.format(text.replace('"', '""')) for text in TEXTS),
+    "grep in colour": LOG.replace("eviction", "\x1b[01;31m\x1b[Keviction\x1b[m\x1b[K"),
+    "a code fence": f"```json\n{LOG}```\n",
+    "journalctl": as_lines(*({"MESSAGE": text} for text in TEXTS)),
+    "logcli": "".join(f'2026-12-30T01:29:43Z {{job="audit"}} {text}\n' for text in TEXTS),
+    "Grafana": pretty([{"line": text, "timestamp": "1"} for text in TEXTS]),
+    "Elasticsearch": pretty({"hits": {"hits": [{"_source": {"message": text}} for text in TEXTS]}}),
+    "Splunk": as_lines(*({"result": {"_raw": text}} for text in TEXTS)),
 }
 
 
@@ -90,9 +100,10 @@ def path(tmp_path):
     return tmp_path / "audit.log"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("text", FORMATS.values(), ids=FORMATS)
-def test_every_format_gives_the_same_requests(path, text, caplog):
-    path.write_text(text)
+def test_every_format_gives_the_same_requests(path, text, encoding, caplog):
+    path.write_text(text, encoding)
     assert read(path) == DRAIN
     assert not caplog.messages
 
@@ -105,7 +116,8 @@ def test_the_table_of_aks_has_no_column_for_impersonation(path):
 def test_the_logs_in_a_folder_are_read_with_their_rotated_copies(path):
     path.write_text(LOG)
     path.with_name("audit-2026.log.gz").write_bytes(gzip.compress(LOG.encode()))
-    assert read(path.parent) == DRAIN * 2
+    path.with_name("k8s-audit.log").write_text(LOG)
+    assert read(path.parent) == DRAIN * 3
 
 
 def test_damaged_lines_are_reported_and_the_rest_is_used(path, caplog):
