@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from collector.incidents.model.bundle import Incident
 from collector.observations import Cursor
+from collector.util import clock
+
+_LABELS_ARRIVE_WITHIN = timedelta(minutes=5)
 
 
 @dataclass
@@ -31,7 +34,13 @@ class AlertCutoff:
         has_repeated = incident.occurrences > previous.occurrences and incident.last_seen > previous.last_seen
         if has_reopened or (has_repeated and not incident.cause.is_wait):
             return incident.last_seen if is_new else None
-        return incident.first_seen if is_after_cutoff and (previous.withdrawn or not was_routed) else None
+        is_newly_routed = not was_routed and not self._is_only_relabelled(previous, incident)
+        return incident.first_seen if is_after_cutoff and (previous.withdrawn or is_newly_routed) else None
+
+    def _is_only_relabelled(self, previous: Incident, incident: Incident) -> bool:
+        """An upgrade or a namespace's new label gives a team to failures that ended earlier. They are no news."""
+        old_before = max(self.started_at.replace(microsecond=0), clock.now() - _LABELS_ARRIVE_WITHIN)
+        return incident.cause is previous.cause and (incident.resolved_at or old_before) < old_before
 
     def _watched_since(self, namespace: str) -> datetime | None:
         for scope in ("", f"/{namespace}"):

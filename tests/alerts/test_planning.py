@@ -118,6 +118,18 @@ async def test_a_first_start_alerts_only_on_what_happens_after_it(planner):
     assert await planner.commit(repeated(old, 600)) == ["opened old"]
 
 
+@pytest.mark.parametrize(("restarts", "second", "sent"), [(True, 20, 1), (False, 400, 1), (False, 20, 3)])
+async def test_a_team_that_is_found_later_is_not_sent_a_failure_that_is_long_over(planner, restarts, second, sent):
+    settings = {"default_sinks": [], "routes": [{"match": {"team": "shop"}, "sinks": ["webhook"]}]}
+    failures = failing("open"), revised(failing("over"), resolved_at=at(10))
+    assert await planner.start(sink("webhook"), **settings).commit(*failures) == []
+    planner.second = second
+    if restarts:
+        planner.start(sink("webhook"), **settings)
+    messages = await planner.commit(*(revised(failure, team="shop") for failure in failures))
+    assert sorted(messages) == ["opened open", "opened over", "resolved over"][:sent]
+
+
 async def test_imported_history_alerts_nobody_even_when_the_daemon_ends_it(planner):
     imported = failing("imported", -5000)
     await Writer(planner.store).commit(batch_of(imported))
