@@ -67,6 +67,7 @@ async def list_forecasts(call: Call) -> Answer:
         {
             "outcome": forecast.outcome,
             "summary": forecast.summary,
+            "team": forecast.team,
             "result": wording.result(forecast),
             "incident": forecast.actual and forecast.actual.incident,
         }

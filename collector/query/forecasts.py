@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from collector.forecasts.model import Outcome
 from collector.query.filters import BadFilter
 
-FILTERS = ("since", "until", "cluster", "namespace", "workload", "pod", "node")
+FILTERS = ("since", "until", "cluster", "namespace", "workload", "team", "pod", "node")
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 
 

@@ -7,9 +7,9 @@ from collector.reports.table import Table, and_more, duration_cell
 
 def listing(reply: Forecasts, *, wide: bool = False) -> Table:
     heading = ("Made", "Expected", "Failure", "Pod", "Growing", "Node", "Outcome")
-    rows = [(*_row(forecast), *(forecast.cluster, forecast.id) * wide) for forecast in reply.forecasts]
+    rows = [(*_row(forecast), *(forecast.team, forecast.cluster, forecast.id) * wide) for forecast in reply.forecasts]
     note = and_more(reply.total - len(rows), "; narrow the period or raise the limit")
-    return Table((*heading, *("Cluster", "Id") * wide), rows, note)
+    return Table((*heading, *("Team", "Cluster", "Id") * wide), rows, note)
 
 
 def _row(forecast: Forecast) -> tuple[object, ...]:

@@ -14,7 +14,7 @@ def upgrade() -> None:
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("cluster", "id")),
         *(sa.Column(name, sa.Text, nullable=False) for name in names),
         *(sa.Column(name, sa.DateTime(timezone=True), nullable=False) for name in ("made_at", "until")),
-        *(sa.Column(name, sa.Text) for name in ("incident", "episode", "sinks")),
+        *(sa.Column(name, sa.Text) for name in ("team", "incident", "episode", "sinks")),
         sa.Column("lead_seconds", sa.Integer),
         *(sa.Column(name, sa.Boolean) for name in ("right_victim", "right_culprit")),
         sa.Column("forecast", sa.LargeBinary, nullable=False),

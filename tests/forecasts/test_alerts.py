@@ -29,7 +29,7 @@ ASKS = {"match": {"forecasts": True}}
 def ended():
     (forecast,) = replayed(crowded(leaker()).observations(620)).forecasts.values()
     now, length = clock.now(), forecast.valid_until - forecast.made_at
-    return replace(forecast, made_at=now, valid_until=now + length)
+    return replace(forecast, made_at=now, valid_until=now + length, team="finders")
 
 
 def test_a_route_for_a_team_gets_only_that_teams_forecasts(ended):
@@ -102,6 +102,7 @@ async def test_every_sink_is_told_of_a_forecast_and_of_its_end_even_if_the_route
     assert bodies.pop("silent") == []
     for made, _ in bodies.values():
         assert b"Node node-1 is expected to evict web/quiet" in made
+        assert b"finders" in made
     types = [json.loads(body)["type"] for body in bodies["webhook"]]
     assert types == ["io.inquest.forecast.made", "io.inquest.forecast.ended"]
     assert [json.loads(body)["event_action"] for body in bodies["pagerduty"]] == ["trigger", "resolve"]

@@ -3,6 +3,8 @@
 from datetime import timedelta
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from collector.forecasts.model import Outcome
 from collector.incidents.engine.investigator import Investigator
 from collector.pipeline.pipeline import Pipeline
@@ -14,7 +16,7 @@ from collector.store.retention.policy import Retention, RetentionPolicy
 from collector.store.writer import Writer
 from collector.util import clock
 from tests.support.forecasts import crowded, leaker, leaking_container
-from tests.support.objects import at, killed, pod
+from tests.support.objects import at, killed, pod, seen
 from tests.support.usage import feed
 
 
@@ -77,6 +79,15 @@ async def test_filters_choose_by_the_victim(store):
     others = [Filter(namespaces=("ml",)), Filter(nodes=("node-2",)), Filter(since=at(700)), Filter(until=at(100))]
     assert [(await read(store, each)).total for each in matching + others] == [1, 1, 1, 0, 0, 0, 0]
     assert (await read(store, outcomes=[Outcome.OPEN])).forecasts == []
+
+
+async def test_a_team_has_its_own_forecasts_and_score(store):
+    observations = list(sparse(crowded(leaker())).observations(640))
+    namespace = seen({"kind": "Namespace", "metadata": {"name": "web", "labels": {"team": "search"}}})
+    await feed(Writer(store), replace(namespace, at=observations[0].at), *observations)
+    await feed(Writer(store), pod("spike", containerStatuses=killed(20)))
+    replies = [await read(store, Filter.parse(at(0), team=teams)) for teams in ([], ["search"], ["ml"])]
+    assert [(reply.total, reply.score.missed) for reply in replies] == [(1, 1), (1, 0), (0, 0)]
 
 
 async def test_retention_deletes_a_forecast(store):

@@ -35,6 +35,7 @@ def alertmanager_alert(message: ForecastMessage, link: str, labels: Mapping[str,
     own |= {"namespace": victim.namespace, "pod": victim.name, "node": forecast.node}
     own |= {"forecast": forecast.id, "expected_cause": forecast.cause}
     annotations = {"summary": message.title, "description": message.text, "culprit": wording.culprit(forecast)}
+    annotations |= {"team": forecast.team} if forecast.team else {}
     return {
         "labels": {name: one_line(value, 400) for name, value in {**labels, **own}.items()},
         "annotations": {name: one_line(value, 2000) for name, value in annotations.items()},
@@ -78,6 +79,7 @@ def otlp_attributes(message: ForecastMessage, link: str) -> tuple[dict[str, obje
         "inquest.forecast.cause": forecast.cause,
         "inquest.forecast.culprit": wording.culprit(forecast),
         "inquest.forecast.outcome": forecast.outcome,
+        "inquest.team": forecast.team,
         "inquest.link": link,
     }
 

@@ -47,7 +47,8 @@ class Slack(Sink):
 
     def render_forecast(self, message: ForecastMessage, now: datetime) -> Request:
         link = f"<{self.forecast_link(message).translate(_ESCAPES)}|Open in Inquest>"
-        facts = _text(f"cluster {message.forecast.cluster} · {message.severity}", _MAX_SECTION)
+        team = f" · team {message.forecast.team}" if message.forecast.team else ""
+        facts = _text(f"cluster {message.forecast.cluster}{team} · {message.severity}", _MAX_SECTION)
         blocks = [
             {"type": "header", "text": _text(message.title, _MAX_HEADER)},
             {"type": "section", "text": _text(message.text, _MAX_SECTION)},

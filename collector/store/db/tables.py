@@ -281,7 +281,7 @@ forecasts = Table(
     *_key(cluster=Text, id=Text),
     *_required(node=Text, namespace=Text, pod=Text, workload_kind=Text, workload_name=Text, outcome=Text),
     *_required(made_at=UtcTime, until=UtcTime),
-    *_optional(incident=Text, episode=Text, sinks=Text),
+    *_optional(team=Text, incident=Text, episode=Text, sinks=Text),
     *_optional(lead_seconds=Integer, right_victim=Boolean, right_culprit=Boolean),
     *_required(forecast=LargeBinary),
     Index("forecasts_by_end", "cluster", "until"),

@@ -84,7 +84,7 @@ async def _exists(connection: AsyncConnection) -> bool:
 
 def _conditions(search: Search) -> list[Condition]:
     filters = search.filters
-    choices = ((_forecasts.node, filters.nodes), (_forecasts.pod, filters.pods))
+    choices = ((_forecasts.node, filters.nodes), (_forecasts.pod, filters.pods), (_forecasts.team, filters.teams))
     return [
         *search.in_workloads(tables.forecasts, "workload_kind", "workload_name"),
         *search.overlaps(_forecasts.made_at, _forecasts.until),
@@ -137,6 +137,7 @@ def _row(forecast: Forecast) -> Row:
         "cluster": forecast.cluster,
         "id": forecast.id,
         **{column: storable(name) for column, name in names.items()},
+        "team": forecast.team and storable(forecast.team),
         "outcome": forecast.outcome.value,
         "made_at": forecast.made_at,
         "until": forecast.ended_at or forecast.valid_until,
