@@ -32,12 +32,13 @@ _LOOK_ALIKES = (
 _UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 USER = r'(?<=(?:by|as|sk) user ")[^"]{1,253}(?=")'
 _FORMS = {
-    "user": rf"(?!{SERVICE_ACCOUNT}){USER}",
+    "user": rf"(?=(?:{SERVICE_ACCOUNT}(?P<user_namespace>{_LABEL}):)?){USER}",
     "look_alike": _LOOK_ALIKES,
     "workload": rf"{_START}[A-Z]\w*/\S{{1,253}} in (?:namespace )?(?P<workload_namespace>{_LABEL})",
     "qualified": rf"(?P<noun>\b(?:[Pp]od|the disruption budget) )?(?!{_IDIOM}){_QUALIFIED}",
     "kubelet_pod": rf"{_START}{_NAME}_(?P<pod_namespace>{_LABEL})\([\w-]+\)",
-    "account": rf"\bsystem:serviceaccount:(?P<account_namespace>{_LABEL}):{_NAME}",
+    # Redaction may have replaced the account's name.
+    "account": rf"\b{SERVICE_ACCOUNT}(?P<account_namespace>{_LABEL}):(?:{_NAME})?",
     "service": rf"(?<![\w.-])(?:{_LABEL}\.){{1,2}}(?P<service_namespace>{_LABEL})\.svc\b",
     "quoted": rf'(?<=namespace ")(?P<quoted_namespace>{_LABEL})(?=")',
     "uid": rf"{_START}{_UID}|(?<=with UID )[\w-]+|(?<=Preempted by pod )[\w-]+(?= on node)",

@@ -125,7 +125,8 @@ class _NamespaceFilter:
             case Content.TIMELINE_TEXT | Content.NODE_EVENT:
                 return self._hide_mentions(node_events.visible_entry(value))
             case Content.USER:
-                return self._hide_mentions(value) if value.startswith(SERVICE_ACCOUNT) else HIDDEN
+                namespace = value.split(":")[2] if value.startswith(SERVICE_ACCOUNT) else None
+                return HIDDEN if self._hides(namespace) else value
             case Content.QUALIFIED_NAME:
                 return f"{HIDDEN}/{HIDDEN}" if self._hides(value.partition("/")[0]) else value
             case Content.POD_MANIFEST:

@@ -33,6 +33,8 @@ READABLE = re.compile(
             r"(?://|tcp |connect to )[\w.-]{1,253}+:\d{2,5}(?![\w@-])",
             r"""(?:image:?|reference) \\*+"?[\w./-]{1,255}+(?::\d{1,5}/[\w./-]{1,255}+)?:\w""",
             r"/[\w.-]{1,128}+:(?:v?\d{1,4}\.\d|latest\b)",
+            # The user name of a service account, whose namespace may be `auth`.
+            r"system:serviceaccount:[a-z\d-]{1,63}+:[a-z\d]",
             # Taints, quotas and counts.
             rf"taint \{{[\w./-]{{1,317}}+: {PLAIN_VALUE}\}}",
             rf"(?:={PLAIN_VALUE})?{EFFECT}",

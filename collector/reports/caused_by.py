@@ -129,6 +129,8 @@ def _of_queue(scheduling: Scheduling) -> str | None:
 
 
 def _of_rejection(scheduling: Scheduling) -> str | None:
+    if (fix := next(iter(scheduling.fixes), None)) and fix.kinds == ("uncordon",):
+        return f"The cordon of node {fix.changes[0].node}."
     closest = min(scheduling.nodes, key=distance, default=None)
     if closest is None or not closest.blockers:
         reason = max(scheduling.reasons, key=lambda reason: reason.nodes or 0, default=None)

@@ -195,6 +195,7 @@ def test_a_wait_says_since_when_and_by_whom_its_node_is_cordoned():
     bundle = investigation.add(*audited(*log)).only
     assert bundle.summary.endswith('Node node-1 was cordoned by user "alice" at 2026-03-01T10:00:00Z.')
     assert bundle.next_steps[0].endswith('Ask user "alice" before you uncordon it.')
+    assert caused_by.sentence(bundle) == "The cordon of node node-1."
 
 
 def test_an_earlier_cordon_is_not_taken_for_the_present_one():
@@ -256,6 +257,18 @@ def test_a_reader_sees_a_service_account_of_its_own_namespace():
     )
     assert bundle.evictor.user == account
     assert account in bundle.summary
+
+
+@pytest.mark.parametrize(
+    "account", ["auth:bot", "external-secrets:eso", "payroll:[REDACTED]", "payroll:Bot", "payroll"]
+)
+def test_a_service_account_is_named_whole_and_only_to_a_reader_of_its_namespace(account):
+    user, namespace = f"system:serviceaccount:{account}", account.partition(":")[0]
+    removal, wait = named_bundles(user)
+    assert removal.evictor.user == user
+    for bundle in (removal, wait):
+        assert namespace not in as_json([filter_incident(bundle, Scope(namespaces=frozenset({"shop"})))])
+    assert filter_incident(removal, Scope(namespaces=frozenset({"shop", namespace}))).evictor.user == user
 
 
 def test_a_reader_does_not_see_the_budget_or_the_pod_of_another_namespace_that_blocks_the_drain():
