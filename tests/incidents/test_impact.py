@@ -54,6 +54,12 @@ def test_a_pod_that_nothing_replaces_is_closed_after_half_an_hour_and_says_so(ow
     )
 
 
+@pytest.mark.parametrize("owner", [WEB, JOB], ids=str)
+def test_a_new_workload_is_not_shown_as_down_before_its_first_pod(owner):
+    run = Watched().add(seen(r.ready("a", owner, -20, created=-30), -20), *r.preempted("a", owner, created=-30))
+    assert counts(run.until(20).only)[0] == (-30, 0, 1)
+
+
 def test_a_job_that_is_deleted_or_completes_ends_its_incident():
     job = {
         "apiVersion": "batch/v1",

@@ -32,7 +32,8 @@ def measure(
     if earlier and earlier.fewest_ready is not None and earlier.fewest_ready <= fewest:
         fewest, desired = earlier.fewest_ready, earlier.desired or 0
     periods, seconds = _outages(history, began, end, earlier)
-    points = _points(history, began if earlier else max(start - _SHOWN_BEFORE, history.times[0]), last)
+    shown_from = max(start - _SHOWN_BEFORE, history.times[0], min(start, history.first_pod_at))
+    points = _points(history, began if earlier else shown_from, last)
     if earlier:
         points = _thinned([point for point in earlier.points if point[0] < points[0][0]], points)
     if end is not None and points[-1][0] < time_of(end):

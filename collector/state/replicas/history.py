@@ -52,6 +52,7 @@ class ReplicaHistory:
     # The periods with no ready replica. The last may have no end yet.
     outage_starts: list[int] = field(default_factory=list)
     outage_ends: list[int] = field(default_factory=list)
+    first_pod_at: int = 0  # Before it, the workload may not have existed.
     changes_at: int | None = None  # When the desired count falls, unless a pod changes first.
     _drops: dict[int, Outcome] = field(default_factory=dict)  # By index: why the desired count fell, or is zero.
     _whole: dict[int, list[int]] = field(default_factory=dict)  # A cache of indexes, by tolerance.
@@ -106,6 +107,7 @@ def history_of(
     scale = scales[0] if scales and not scales[0].is_deleted else None
     history, scaled = ReplicaHistory(scale is not None), {max(since, int(new.at.timestamp())): new for new in scales}
     times, counts, desired = sorted({*changes, *scaled}), Counts(), at_least
+    history.first_pod_at = min((at for at, change in changes.items() if change.active > 0), default=since)
     for at, next_at in zip_longest(times, times[1:]):
         change, scale = changes.get(at, Counts()), scaled.get(at, scale)
         counts = counts.plus(change)
