@@ -8,11 +8,13 @@ from collector.alerts.messages import MessageKind
 from collector.alerts.routing import Rule, is_opt_in
 from collector.alerts.state import Alert, SinkState
 from collector.incidents.model.bundle import Incident
+from collector.incidents.model.causes import Cause
 
 # The agent reports a kill at once, and the kubelet some seconds later.
 _STATUS_WAIT = timedelta(seconds=15)
-# A log is fetched when the kill is seen, which takes under a second unless the kubelet is in trouble.
-_LOG_WAIT = timedelta(seconds=3)
+# A log is fetched when the kill is seen, which takes under a second unless the kubelet is in trouble. The audit log's
+# entry for an eviction, or the tool's event, is written just after the pod changes.
+_EVIDENCE_WAIT = timedelta(seconds=3)
 
 
 def apply_revision(
@@ -37,10 +39,14 @@ def apply_revision(
 def hold(
     state: SinkState, incident: Incident, new_failure_at: datetime | None, *, awaits_status: bool, awaits_log: bool
 ) -> None:
-    """Keeps a kill from being sent as a child's, or without its log. Further kills do not prolong the wait."""
+    """Keeps a kill from being sent as a child's or without its log, and an eviction without its evictor.
+
+    Further kills do not prolong the wait.
+    """
+    awaits_evictor = incident.cause is Cause.API_EVICTION and incident.evictor is None
     if alert := state.alerts.get(incident.id):
-        until = state.now + (_STATUS_WAIT if awaits_status else _LOG_WAIT)
-        if not (awaits_status or awaits_log):
+        until = state.now + (_STATUS_WAIT if awaits_status else _EVIDENCE_WAIT)
+        if not (awaits_status or awaits_log or awaits_evictor):
             alert.held_until = None
         elif new_failure_at or alert.held_until:
             alert.held_until = min(until, alert.held_until or until)

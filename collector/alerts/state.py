@@ -39,7 +39,7 @@ class Alert(LastSent, kw_only=True, tag="Alert"):
     sent_cause: Cause | None = msgspec.field(default=None, name="cause")
     sent_occurrences: int = msgspec.field(default=0, name="occurrences")
     group: str | None = None
-    held_until: datetime | None = None  # Nothing is sent before, unless the pod's status or log arrives.
+    held_until: datetime | None = None  # Nothing is sent before, unless the pod's status, log or evictor arrives.
 
     @property
     def is_withdrawn(self) -> bool:

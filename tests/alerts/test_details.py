@@ -9,10 +9,12 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from collector.alerts.details import details_of
 from collector.alerts.sample_message import sample_messages
+from collector.incidents.model.evictor import Evictor
 from collector.observations import LogTail
 from tests.alerts.conftest import every_sink, setup_of, sink
 from tests.support import replicas as r
 from tests.support.crowds import owned_by
+from tests.support.incidents import incident, revised
 from tests.support.objects import MI, at, node, sample, seen
 from tests.support.receivers import as_pagerduty, as_slack
 from tests.support.replicas import Watched
@@ -93,6 +95,16 @@ async def test_an_alert_waits_for_the_log_or_for_news_that_there_is_none(planner
     assert await planner.start(sink("webhook"), has_logs=True).commit(run.only) == []
     assert await planner.commit(run.add(tail).only) == ["opened api"]
     assert len(planner.messages[0][1].details.log_lines) == lines
+
+
+@pytest.mark.parametrize("evictor", [Evictor(kind="user", source="audit_log", user="alice"), None])
+async def test_an_evictions_alert_waits_up_to_3_seconds_for_the_evictor(planner, evictor):
+    planner.start(sink("webhook"), routes=[{"match": {"cause": "api_eviction"}}])
+    eviction = incident("api", 0, None, cause="api_eviction")
+    assert await planner.commit(eviction) + await planner.until(2) == []
+    sent = await planner.commit(revised(eviction, evictor=evictor)), await planner.until(3)
+    assert sent == ((["opened api"], []) if evictor else ([], ["opened api"]))
+    assert planner.messages[0][1].incident.evictor == evictor
 
 
 async def test_an_alert_waits_3_seconds_at_most_and_not_at_all_in_a_sink_without_logs(planner):
