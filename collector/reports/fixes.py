@@ -33,7 +33,8 @@ def only_check(key: WorkloadKey, checks: Sequence[FixCheck]) -> FixCheck:
     # Not `NotFound`: a pipeline would read its exit code as "not fixed".
     if not checks:
         raise InquestError(
-            f"no versions of {key} are stored; check the name. Bare pods, and training jobs with roles, have none"
+            f"no versions of {key} are stored; check the name. A workload has none before its first pod, nor has a "
+            "bare pod or a training job with roles"
         )
     if len(checks) > 1:
         clusters = ", ".join(check.cluster for check in checks)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sqlalchemy import select
+from sqlalchemy import inspect, select
 
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.incidents.model.causes import Cause
@@ -25,8 +25,12 @@ _TABLE = tables.workload_versions
 async def read_checks(search: Search, question: FixQuestion) -> list[FixCheck]:
     """The search names one workload."""
     query = select(_TABLE).where(*search.in_workloads(_TABLE, "kind", "name")).order_by(_TABLE.c.cluster)
+    async with search.database.transaction() as connection:
+        # A database that 0.1.0 still runs on can be read, and has no such table.
+        exists = await connection.run_sync(lambda sync: inspect(sync).has_table(_TABLE.name))
+        rows = (await connection.execute(query)).all() if exists else []
     checks = []
-    for row in await search.database.fetch(query):
+    for row in rows:
         key, history = WorkloadKey(row.namespace, row.kind, row.name), unpack(row.record, VersionHistory)
         checks.append(await _check(search.with_filters(clusters=(row.cluster,)), key, history, question))
     return checks

@@ -31,21 +31,23 @@ def check_fix(
 ) -> FixCheck:
     watched = WatchedTime(_second(question.now), periods.merge((_second(a), _second(b)) for a, b in unwatched))
     versions = [VersionPods(version, watched) for version in history.versions]
-    divided = timeline.divide(versions, _second(question.changed_at) if question.changed_at else None)
-    timeline.assign((failure for incident in incidents for failure in failures_of(incident, watched.until)), divided)
+    failures = [failure for incident in incidents for failure in failures_of(incident, watched.until)]
+    divided = timeline.divide(versions, failures, _second(question.changed_at) if question.changed_at else None)
+    timeline.assign(failures, divided)
     judgement = Judge(divided, watched, int(question.min_time.total_seconds()), key.kind == "Job").judgement()
     envelopes = {version.id: version for version in envelope_of(cluster, key, usage).versions} if usage.versions else {}
-    rows = [_row(period, divided[:index], watched, usage, envelopes) for index, period in enumerate(divided)]
+    rows = [_row(divided, index, watched, usage, envelopes) for index in range(len(divided))]
     return FixCheck(cluster=cluster, **key._asdict(), **judgement._asdict(), periods=rows[::-1][:_MAX_PERIODS])
 
 
 def _row(
-    period: Period,
-    earlier: Sequence[Period],
+    divided: Sequence[Period],
+    index: int,
     watched: WatchedTime,
     usage: UsageRecord,
     envelopes: Mapping[str, VersionEnvelope],
 ) -> VersionPeriod:
+    period, earlier = divided[index], divided[:index]
     stored, pod_seconds = period.version.stored, period.version.pod_seconds(period.start, period.counts_until, watched)
     same = (known.id for known in usage.versions if not _changes(without_injected(known.template), stored.template))
     envelope = envelopes.get(next(same, ""))
@@ -57,13 +59,15 @@ def _row(
         return FailureRate(sum(failure.number for failure in failures), per_hour)
 
     last_failure = max((failure.end for failure in period.failures), default=None)
-    hit_limit = any(failure.incident.cause is Cause.MEMORY_LIMIT for failure in period.failures)
+    # Usage is kept by version, so after a kill in another of its periods the peak says nothing of this one.
+    has_peak = not any(other.version is period.version and _hit_limit(other) for other in divided)
+    changes = _changes(earlier[-1].version.stored.template, stored.template) if earlier else None
     return VersionPeriod(
-        version=next(reversed(stored.owners), None),
+        version=period.hash or next(reversed(stored.owners), None),
         envelope_version=envelope.id if envelope else None,
         since=_time(period.start),
         until=None if period.end == NEVER else _time(period.end),
-        changes=_changes(earlier[-1].version.stored.template, stored.template) if earlier else None,
+        changes=[period.change] if period.change else changes,
         is_rollback=any(other.version is period.version for other in earlier[:-1])
         and earlier[-1].version is not period.version,
         pod_seconds=round(pod_seconds),
@@ -71,8 +75,12 @@ def _row(
         evictions=rate("eviction"),
         waits=rate("wait"),
         last_failure_at=None if last_failure is None else _time(last_failure),
-        memory_headroom=0 if hit_limit else _headroom(envelope) if envelope else None,
+        memory_headroom=0 if _hit_limit(period) else _headroom(envelope) if envelope and has_peak else None,
     )
+
+
+def _hit_limit(period: Period) -> bool:
+    return any(failure.incident.cause is Cause.MEMORY_LIMIT for failure in period.failures)
 
 
 def _changes(old: Template, new: Template) -> list[str]:

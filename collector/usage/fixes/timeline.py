@@ -1,6 +1,6 @@
 """Divides a workload's history into periods, one for each rollout or rollback, and gives each its failures."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from collector.usage.envelopes.intervals import Intervals
@@ -13,6 +13,8 @@ NEVER = 2**40
 # A version that has no pod for this long, as while its only pod is replaced, was not rolled out again.
 _REPLACEMENT_SECONDS = 60
 _SIGHTING_SLACK_SECONDS = 300
+_RESTARTED = "new pods with the same containers, as after a restart or a new annotation"
+_ABANDONED = "the end of a rollout whose pods were refused"
 _JOB_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 
 
@@ -58,6 +60,7 @@ class VersionPods:
         self.existed = [(start, end - _REPLACEMENT_SECONDS) for start, end in padded]
         if self.live:
             self.existed[-1] = self.existed[-1][0], NEVER
+        self.rollouts = list(_rollouts(time))
 
     def pod_seconds(self, start: int, end: int, watched: WatchedTime) -> float:
         return sum(step.pods * watched.seconds(max(start, step.start), min(end, step.end)) for step in self.steps)
@@ -69,17 +72,36 @@ class VersionPods:
         return next((start for start, end in self.existed if start <= second < end), None)
 
 
+def _rollouts(time: PodTime) -> Iterator[tuple[int, str]]:
+    """From when each of a version's hashes was its newest. A fix in a ConfigMap often changes only the hash."""
+    runs = []
+    for name, pods in time.controllers.items():
+        # Pods that still run are counted only up to their last sighting, which may be their first.
+        spans = [*periods.subtract(pods.counted, time.closed), *[(pods.at, pods.at)] * bool(pods.running)]
+        if (own_hash := name.partition("/")[2]) and spans:
+            padded = periods.merge((start, end + _REPLACEMENT_SECONDS) for start, end in spans)
+            runs += [(start, end - _REPLACEMENT_SECONDS, own_hash) for start, end in padded]
+            runs[-1] = (runs[-1][0], NEVER, own_hash) if pods.live else runs[-1]
+    current = None
+    for second in sorted({edge for run in runs for edge in run[:2]} - {NEVER}):
+        newest = max((run for run in runs if run[0] <= second < run[1]), default=None)
+        if newest and newest[2] != current:
+            yield second, (current := newest[2])
+
+
 @dataclass
 class Period:
     version: VersionPods
     start: int
+    hash: str | None = None  # The one that the period's pods are labelled with.
+    change: str | None = None  # What began the period, if not another template or a time that the user gave.
     end: int = NEVER
     # Old pods outlive the start of the next period. They count here until their version has a new period.
     counts_until: int = NEVER
     failures: list[Failure] = field(default_factory=list)
 
 
-def divide(versions: Sequence[VersionPods], changed_at: int | None) -> list[Period]:
+def divide(versions: Sequence[VersionPods], failures: Sequence[Failure], changed_at: int | None) -> list[Period]:
     """Oldest first. The newest version is the one whose pods appeared last, among those that have pods.
 
     So an undone rollout ends with its last pod, even if the old pods never went away.
@@ -92,13 +114,34 @@ def divide(versions: Sequence[VersionPods], changed_at: int | None) -> list[Peri
         newest = max(existing, key=lambda version: version.existing_since(second) or 0, default=None)
         if newest and not (result and result[-1].version is newest):
             result.append(Period(newest, second))
+    ends = [*(period.start for period in result[1:]), NEVER]
+    result = [part for period, end in zip(result, ends, strict=True) for part in _by_rollout(period, end)]
+    # A version whose pods were all refused is not stored. Its failure must not count against the pods that stayed.
+    known = {own_hash for version in versions for own_hash in version.stored.owners}
+    refusals = (failure for failure in failures if failure.incident.pod is None and _hashes(failure) - known)
+    if ended := [f.end for f in refusals if not f.is_open_wait and f.start >= result[-1].start]:
+        result.append(Period(result[-1].version, max(ended) + 1, result[-1].hash, _ABANDONED))
     if changed_at is not None and changed_at > result[-1].start:
-        result.append(Period(result[-1].version, changed_at))
+        result.append(Period(result[-1].version, changed_at, result[-1].hash))
     for index, period in enumerate(result[:-1]):
         period.end = result[index + 1].start
         later = (other.start for other in result[index + 1 :] if other.version is period.version)
         period.counts_until = next(later, NEVER)
     return result
+
+
+def _by_rollout(period: Period, end: int) -> Iterator[Period]:
+    version = period.version
+    rollouts = [(start, own_hash) for start, own_hash in version.rollouts if start < end]
+    # The version's first pods in this period may have begun to run some time after they appeared.
+    first_run = version.first_run(period.start) or period.start
+    first = next((own_hash for start, own_hash in reversed(rollouts) if start <= first_run), None)
+    yield Period(version, period.start, first)
+    yield from (Period(version, start, own_hash, _RESTARTED) for start, own_hash in rollouts if start > first_run)
+
+
+def _hashes(failure: Failure) -> set[str]:
+    return {failure.incident.labels[key] for key in HASH_LABELS if key in failure.incident.labels}
 
 
 def assign(failures: Iterable[Failure], timeline: Sequence[Period]) -> None:
@@ -107,13 +150,16 @@ def assign(failures: Iterable[Failure], timeline: Sequence[Period]) -> None:
         # A pod that still waits is a failure now, whenever its wait began.
         second = failure.end if failure.is_open_wait else failure.start
         if own:
-            next((period for period in reversed(own) if period.start <= second), own[0]).failures.append(failure)
+            begun = [period for period in own if period.start <= second] or own[:1]
+            # A pod from before a restart can fail while it waits to be replaced.
+            same = [period for period in begun if period.hash in _hashes(failure)]
+            (same if same and begun[-1].change == _RESTARTED else begun)[-1].failures.append(failure)
 
 
 def _periods_of(failure: Failure, timeline: Sequence[Period]) -> list[Period]:
     """The periods of the pod's version. Empty if that version is too old to be stored."""
     labels = failure.incident.labels
-    hashes, jobs = ({labels[key] for key in keys if key in labels} for keys in (HASH_LABELS, _JOB_UID_LABELS))
+    hashes, jobs = _hashes(failure), {labels[key] for key in _JOB_UID_LABELS if key in labels}
     versions = list(dict.fromkeys(period.version for period in timeline))
     named = [version for version in versions if hashes & version.stored.owners.keys() or jobs & version.controllers]
     # Without a label, the older of two versions is blamed. The newer one shows its own failures soon enough.

@@ -12,10 +12,12 @@ from collector.pipeline.replay import replay
 from collector.query.coverage import SampledPeriod
 from collector.redaction.redactor import Redactor
 from collector.store.batch import Batch
+from collector.store.db import tables
 from collector.store.reader import Reader
 from collector.store.writer import Writer
 from collector.usage.fixes.model import FixQuestion
-from tests.support.objects import at, condition, killed, seen
+from tests.support.crowds import owned_by
+from tests.support.objects import at, condition, event, killed, seen
 from tests.support.runs import DAY, HOUR, running, samples, web, with_status
 from tests.support.usage import WEB, replica
 
@@ -200,6 +202,42 @@ async def test_a_fix_outside_the_template_is_given_by_its_time(ask):
     assert (await ask(DAY, story(), causes=(Cause.UNSCHEDULABLE,))).answer == "no_failures"
 
 
+async def test_a_rollout_that_changes_only_the_hash_is_judged_as_a_change(ask):
+    def story(*kills):
+        old = life(OLD, "aaa", 0, FIXED_AT + 90, kills=[*every(40, 9), FIXED_AT + 30])
+        return old, life(OLD, "bbb", FIXED_AT, kills=kills)
+
+    assert (await ask(FIXED_AT, *story())).answer == "too_early"
+    checks = [await ask(FIXED_AT + HOUR, *story()), await ask(DAY, *story()), await ask(DAY, *story(DAY - 60))]
+    assert [check.answer for check in checks] == ["too_early", "fixed", "not_fixed"]
+    assert [(period.version, period.kills.count) for period in checks[2].periods] == [("bbb", 1), ("aaa", 10)]
+    assert "as after a restart" in checks[0].periods[0].changes[0]
+
+
+async def test_the_peak_of_the_killed_pods_is_not_given_as_the_headroom_after_a_restart(ask):
+    usage = samples(ready(OLD, "aaa", 0), lambda age: 1000, 0, HOUR, step=600)
+    check = await ask(DAY, failing_every_40_minutes(), life(OLD, "bbb", FIXED_AT), usage)
+    assert [period.memory_headroom for period in check.periods] == [None, 0]
+
+
+async def test_old_pods_that_fail_after_such_a_rollout_was_undone_mean_not_fixed(ask):
+    check = await ask(DAY, life(OLD, "aaa", 0, kills=[3 * HOUR]), life(OLD, "bbb", HOUR, 2 * HOUR))
+    assert (check.answer, [period.version for period in check.periods]) == ("not_fixed", ["aaa", "bbb", "aaa"])
+
+
+async def test_a_rollout_whose_pods_were_refused_stops_counting_once_it_is_undone(ask):
+    name, labels = "web-bbb", {"pod-template-hash": "bbb"}
+    metadata = owned_by("web", "Deployment", namespace="shop", uid="uid-web-bbb", labels=labels) | {"name": name}
+    about = {"kind": "ReplicaSet", "namespace": "shop", "name": name, "uid": "uid-web-bbb"}
+    message = 'Error creating: pods "web-bbb-x" is forbidden: exceeded quota: q, requested: pods=1'
+    refusals = [
+        seen(event("FailedCreate", message, when) | {"involvedObject": about}, when) for when in (HOUR, HOUR + 300)
+    ]
+    rollout = [seen({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata}, HOUR), *refusals]
+    checks = [await ask(now, life(OLD, "aaa", 0), rollout) for now in (HOUR + 310, 2 * HOUR, 2 * DAY)]
+    assert [check.answer for check in checks] == ["not_fixed", "too_early", "fixed"]
+
+
 async def test_a_job_that_completes_is_fixed(ask):
     def of_job(item, uid):
         item = copy.deepcopy(item)
@@ -226,3 +264,9 @@ async def test_importing_twice_counts_once_and_samples_give_the_headroom(ask):
     once, twice = await ask(FIXED_AT + HOUR, *story()), await ask(FIXED_AT + HOUR, *story(), imports=2)
     assert (once.summary, once.periods) == (twice.summary, twice.periods)
     assert once.periods[0].memory_headroom == pytest.approx(0.75, abs=0.01)
+
+
+async def test_a_database_of_the_first_release_has_no_versions(store):
+    async with store.transaction(writing=True) as connection:
+        await connection.run_sync(tables.workload_versions.drop)
+    assert await Reader(store).fix_checks(WEB, [], FixQuestion(at(0))) == []
