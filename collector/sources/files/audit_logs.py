@@ -62,7 +62,7 @@ def read_lines(file: ChunkFile, report: Report, limit: UselessDataLimit) -> Iter
 
 def _as_utf8(file: ChunkFile, chunks: Iterable[bytes]) -> Iterable[bytes]:
     """Windows PowerShell saves a command's output as UTF-16."""
-    is_utf16 = file.peek(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    is_utf16 = bytes(file.peek(2)) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     return map(str.encode, codecs.iterdecode(chunks, "utf-16", "replace")) if is_utf16 else chunks
 
 
