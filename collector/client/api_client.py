@@ -28,7 +28,7 @@ from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.template import Template
 from collector.usage.fixes.model import FixCheck, FixChecks, FixQuestion
 from collector.util.backoff import Backoff
-from collector.util.errors import InquestError, NotFound, error_text
+from collector.util.errors import InquestError, NotFound, ServerUnavailable, error_text
 from collector.util.periods import Period
 
 log = logging.getLogger(__name__)
@@ -40,14 +40,6 @@ _MAX_PAGE_SIZE = 1000
 _ALL_CAUSES = ("causes", "all")
 # The server sends a heartbeat on the stream every 15 s.
 _TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=60)
-
-
-class ServerUnavailable(InquestError):
-    """A retry may succeed."""
-
-    def __init__(self, problem: str, fix: str = "") -> None:
-        super().__init__(f"{problem}; {fix}" if fix else problem)
-        self.problem = problem
 
 
 class _Problem(msgspec.Struct):

@@ -17,6 +17,7 @@ from collector.reports import fixes as tables
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.fixes.model import FixCheck, FixQuestion
 from collector.util import clock
+from collector.util.errors import ServerUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,10 @@ async def command(
             log.info("%s", terminal.text(check.summary))
         while check.answer == "too_early" and (left := deadline - clock.now()) > timedelta(0):
             await asyncio.sleep(min(left, _POLL, timedelta(seconds=check.remaining_seconds or 15)).total_seconds())
-            check = await _check(reader, key, cluster, question._replace(now=clock.now()))
+            try:
+                check = await _check(reader, key, cluster, question._replace(now=clock.now()))
+            except ServerUnavailable as error:  # Inquest may restart during a wait of hours.
+                log.warning("%s", terminal.text(str(error)))
     if output in documents.FORMATS:
         documents.write(check, output)
     else:
