@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
 from collector.alerts.service import AlertService
@@ -30,7 +30,7 @@ from collector.store.writer import Writer
 from collector.util import clock, humanize, instruments
 from collector.util.errors import InquestError
 from collector.util.health import Health
-from collector.util.tasks import race, run_until
+from collector.util.tasks import abandoned_on, race, run_until
 from collector.web.server import WebServer
 
 log = logging.getLogger(__name__)
@@ -55,13 +55,16 @@ async def run(
     stop: asyncio.Event,
 ) -> None:
     health = Health()
-    async with (
-        connect(access, may_narrow=True) as live,
-        telemetry(cluster or live.name) as scrape,
-        open_for_writing(database) as store,
-    ):
-        cluster = cluster or live.name
-        await startup.confirm_scope(live, store, cluster, has_sinks=bool(reloader.setup.sinks))
+    async with AsyncExitStack() as stack:
+        async with abandoned_on(stop):
+            live = await stack.enter_async_context(connect(access, may_narrow=True))
+            cluster = cluster or live.name
+            scrape = await stack.enter_async_context(telemetry(cluster))
+            store = await stack.enter_async_context(open_for_writing(database))
+            await startup.confirm_scope(live, store, cluster, has_sinks=bool(reloader.setup.sinks))
+        if stop.is_set():
+            log.info("stopped before watching began")
+            return
         leadership = LeaderElection(lease_on(store, cluster), health, live.can_watch)
         gauges = Gauges(cluster, health, Reader(store), reloader, live.gauges)
         gauges.register()

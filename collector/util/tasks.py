@@ -2,8 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 Work = Coroutine[Any, Any, object]
@@ -15,6 +15,27 @@ def stop_event() -> asyncio.Event:
         with suppress(NotImplementedError):  # Windows has no signal handlers, but Ctrl-C still cancels the work.
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
+
+
+@asynccontextmanager
+async def abandoned_on(stop: asyncio.Event) -> AsyncIterator[None]:
+    """Leaves the block early if `stop` is set. Unlike `run_until`, it keeps the work in the caller's task."""
+    limit = asyncio.timeout(None)
+
+    async def expire() -> None:
+        await stop.wait()
+        limit.reschedule(0)
+
+    try:
+        async with limit:
+            waiting = asyncio.create_task(expire())
+            try:
+                yield
+            finally:
+                waiting.cancel()
+    except TimeoutError:
+        if not limit.expired():
+            raise
 
 
 async def run_until(stop: asyncio.Event, *work: Work) -> None:

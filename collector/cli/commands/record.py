@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from collector.sources.live.cluster import ClusterAccess, connect
 from collector.util import clock, humanize
 from collector.util.durations import parse_duration
 from collector.util.health import Health
-from collector.util.tasks import run_until, stop_event
+from collector.util.tasks import abandoned_on, run_until, stop_event
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,12 @@ async def command(path: Path, duration: timedelta | None, config: Config, **acce
     """
     logs.start("text")
     stop = stop_event()
-    async with connect(ClusterAccess(config=config, **access)) as live:
+    async with AsyncExitStack() as stack:
+        async with abandoned_on(stop):
+            live = await stack.enter_async_context(connect(ClusterAccess(config=config, **access)))
+        if stop.is_set():
+            log.info("stopped before recording began")
+            return
         with open_recorder(path, config.redactor()) as recorder, terminal.progress("lines recorded:", None) as advance:
             length = f"for {humanize.duration(duration)}" if duration else "until Ctrl-C"
             log.info("recording %s %s", live.server, length)
