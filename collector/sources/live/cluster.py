@@ -43,6 +43,7 @@ class LiveCluster:
         self._api, self.access = api, access
         self.cluster_refusal = cluster_refusal  # Set if `access` was narrowed to the user's own namespaces.
         self._sources: list[LiveSource] = []
+        self._is_standby = False
 
     def gauges(self) -> dict[str, int]:
         return {name: value for source in self._sources for name, value in source.gauges().items()}
@@ -50,7 +51,9 @@ class LiveCluster:
     def watches_only(self) -> "LiveCluster":
         """For a standby, which must not repeat the leader's other requests."""
         config = msgspec.structs.replace(self.access.config, recovery=RecoverySettings(max_lists=0))
-        return LiveCluster(self._api, replace(self.access, kubelet="off", logs=False, audit_log=None, config=config))
+        standby = LiveCluster(self._api, replace(self.access, kubelet="off", logs=False, audit_log=None, config=config))
+        standby._is_standby = True
+        return standby
 
     async def observe(
         self,
@@ -81,11 +84,15 @@ class LiveCluster:
                     is_listed = stream.name in warm.cursors
                     watcher: Watcher | OptionalWatcher
                     if stream.resource.optional:
-                        watcher = OptionalWatcher(*parts, discovery, is_listed=is_listed, coalescer=coalescer)
+                        watcher = OptionalWatcher(
+                            *parts, discovery, is_listed=is_listed, coalescer=coalescer, is_standby=self._is_standby
+                        )
                     else:
                         is_recovered = stream.resource is PODS and self.access.config.recovery.max_lists
                         own_recovery = recovery if is_recovered else None
-                        watcher = Watcher(*parts, own_recovery, is_listed=is_listed, coalescer=coalescer)
+                        watcher = Watcher(
+                            *parts, own_recovery, is_listed=is_listed, coalescer=coalescer, is_standby=self._is_standby
+                        )
                     tasks.create_task(watcher.run())
         finally:
             self._sources = []

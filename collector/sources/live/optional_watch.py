@@ -58,7 +58,9 @@ class OptionalWatcher:
         *,
         is_listed: bool = False,
         coalescer: Coalescer | None = None,
+        is_standby: bool = False,
     ) -> None:
+        self._is_standby = is_standby
         self._api, self._stream, self._handler, self._health, self._timing = api, stream, handler, health, timing
         self._cursor, self._discovery, self._is_listed, self._coalescer = cursor, discovery, is_listed, coalescer
         self._is_not_served = self._is_forbidden = self._was_watched = False
@@ -95,7 +97,7 @@ class OptionalWatcher:
     async def _watch(self, resource: Resource) -> None:
         stream, health = replace(self._stream, resource=resource), _FirstListHealth(self._health)
         parts = self._api, stream, self._handler, health, self._cursor, self._timing
-        watcher = Watcher(*parts, is_listed=self._is_listed, coalescer=self._coalescer)
+        watcher = Watcher(*parts, is_listed=self._is_listed, coalescer=self._coalescer, is_standby=self._is_standby)
         self._is_not_served = self._is_forbidden = self._is_listed = False
         try:
             await race(watcher.run(), self._until_other_version(resource))

@@ -65,8 +65,10 @@ class Watcher:
         *,
         is_listed: bool = False,
         coalescer: Coalescer | None = None,
+        is_standby: bool = False,
     ) -> None:
         """With `is_listed`, the handler has the objects at the cursor already."""
+        self._is_standby = is_standby
         self._api, self._stream, self._handler, self._health, self._timing = api, stream, handler, health, timing
         self._component, self._recovery, self._coalescer = stream.component, recovery, coalescer or Coalescer()
         is_pods = stream.resource is PODS
@@ -151,8 +153,9 @@ class Watcher:
                 history.end_at(version_number(version))
                 self._recovery.add(Outage(stream, history, before, at, gap))
             else:
-                length = humanize.duration(period[1] - period[0])
-                log.warning("watch %s could not resume, so changes during %s may be missing", stream.name, length)
+                if not self._is_standby:  # What only a standby misses is not lost.
+                    length = humanize.duration(period[1] - period[0])
+                    log.warning("watch %s could not resume, so changes during %s may be missing", stream.name, length)
                 self._handler.observe(gap)
         self._report_cursor()
 

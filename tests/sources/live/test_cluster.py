@@ -3,13 +3,14 @@ import asyncio
 import pytest
 
 from collector.config.file import Config, LogSettings
-from collector.observations import Change
+from collector.observations import Change, Cursor
 from collector.sources.live import cluster
 from collector.sources.live.cluster import ClusterAccess, connect
 from collector.util.health import Health
 from lab.loopback import serving
 from tests.support.lab import write_kubeconfig
-from tests.support.scripted import RecordingHandler, item, page, running, stream, until
+from tests.support.objects import EPOCH
+from tests.support.scripted import RecordingHandler, item, page, running, status, stream, until
 
 
 def api_server(request):
@@ -61,3 +62,22 @@ async def test_the_settings_turn_a_source_off(kubeconfig, settings, gauges):
     async with connect(ClusterAccess(kubeconfig, **settings)) as live, running(live.observe(handler, Health(), {})):
         await until(lambda: handler.names)
         assert set(live.gauges()) == gauges
+
+
+@pytest.mark.parametrize("is_standby", [False, True])
+async def test_only_a_leader_warns_that_changes_may_be_missing(tmp_path, caplog, is_standby):
+    def without_history(request):
+        return (
+            asyncio.sleep(0, status(410)(request))
+            if request.query.get("resourceVersion") == "5"
+            else api_server(request)
+        )
+
+    handler = RecordingHandler()
+    async with serving(without_history) as port:
+        path = write_kubeconfig(tmp_path / "config", f"http://127.0.0.1:{port}", {"token": "t"})
+        async with connect(ClusterAccess(str(path))) as live:
+            watching = live.watches_only() if is_standby else live
+            async with running(watching.observe(handler, Health(), {"events": Cursor("5", EPOCH, EPOCH)})):
+                await until(lambda: handler.gaps)
+    assert ("could not resume" in caplog.text) is not is_standby
