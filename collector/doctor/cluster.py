@@ -16,6 +16,7 @@ from collector.kubeclient.api import ApiError, ApiServer, Unreachable, read_body
 from collector.kubeclient.credentials import Credentials
 from collector.kubeclient.listing import Page
 from collector.kubeclient.preflight import startup_error
+from collector.kubeclient.streams import name_selector
 from collector.util import clock
 from collector.util.errors import InquestError
 
@@ -65,7 +66,7 @@ async def some_ready_nodes(api: ApiServer) -> list[Node]:
 async def has_namespace(api: ApiServer, name: str) -> bool:
     """Uses `list`, because Inquest's role does not grant `get` on namespaces."""
     try:
-        body = await api.read("/api/v1/namespaces", {"fieldSelector": f"metadata.name={name}"}, limit=2**22)
+        body = await api.read("/api/v1/namespaces", {"fieldSelector": name_selector(name)}, limit=2**22)
         return bool(Decoder(Page[KubeObject]).decode(body).items)
     except (ApiError, Unreachable, Unreadable):
         raise Skipped("the namespaces cannot be listed") from None

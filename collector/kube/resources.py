@@ -9,6 +9,7 @@ and `kube/availability.py` tells which is the case. Its one view must read every
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
@@ -64,7 +65,7 @@ class Resource:
         return Decoder(WatchEvent[self.view])  # type: ignore[name-defined]
 
     def path(self, namespace: str | None = None) -> str:
-        scope = f"/namespaces/{namespace}" if namespace else ""
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""  # An event can name any text.
         return f"{'/apis' if self.group else '/api'}/{self.api_version}{scope}/{self.plural}"
 
     def in_version(self, api_version: str) -> "Resource":

@@ -62,6 +62,11 @@ class Stream:
         return _METADATA_WATCH if watch else METADATA_LIST
 
 
+def name_selector(name: str) -> str:
+    """A field selector for one object. The name may come from an event, which can hold any text."""
+    return "metadata.name=" + name.translate({ord(sign): f"\\{sign}" for sign in "\\,="})
+
+
 def streams_for(namespaces: Sequence[str]) -> list[Stream]:
     def stream(resource: Resource, namespace: str | None) -> Stream:
         return Stream(resource, namespace if resource.namespaced else None, if_forbidden=resource.purpose.if_forbidden)

@@ -13,7 +13,7 @@ from collector.kube.event import Event
 from collector.kube.resources import EVENTS
 from collector.kubeclient.api import ApiError, ApiServer, Unreachable
 from collector.kubeclient.listing import read_list
-from collector.kubeclient.streams import NO_OBJECT, Stream
+from collector.kubeclient.streams import NO_OBJECT, Stream, name_selector
 from collector.observations import Change
 from collector.sources.live.pod_history import PodHistory, PodList, PodState, hides_restart
 from collector.sources.live.watch_progress import version_number
@@ -140,8 +140,7 @@ class HistorySearch:
 
     async def _pod_at(self, version: int, namespace: str, name: str, uid: str) -> PodState | None:
         self._check_budget(1)
-        escaped = name.translate({ord(sign): f"\\{sign}" for sign in "\\,="})
-        stream = replace(self._stream, namespace=namespace, field_selector=f"metadata.name={escaped}")
+        stream = replace(self._stream, namespace=namespace, field_selector=name_selector(name))
         return (await self._pods_at(max(version, self._history.oldest), stream)).get(uid)
 
     async def _pods_at(self, version: int, stream: Stream) -> PodList:

@@ -20,6 +20,7 @@ from collector.kube.pod import ContainerStatus, Pod
 from collector.kube.resources import PODS
 from collector.kubeclient.api import TIMED_OUT, ApiServer
 from collector.kubeclient.listing import Page, decode_page
+from collector.kubeclient.streams import name_selector
 from collector.observations import Change, LogTail, Observation
 from collector.redaction.redactor import last_lines
 from collector.sources.live.crash_logs import CrashLogs
@@ -147,7 +148,7 @@ class LogFetcher:
 
     async def _look_up(self, lookup: _Lookup, turn: Turn) -> list[Run]:
         """Lists the pod by name, because Inquest has no permission to get a pod."""
-        query = {"fieldSelector": f"metadata.name={lookup.name}", "resourceVersion": "0"}
+        query = {"fieldSelector": name_selector(lookup.name), "resourceVersion": "0"}
         await turn()
         with suppress(*FETCH_ERRORS, Unreadable):
             async with asyncio.timeout(TIMEOUT_SECONDS):

@@ -9,8 +9,8 @@ from collector.observations import LogTail
 from collector.sources.live.logs import LogFetcher
 from lab.loopback import serving
 from tests.support.lab import write_kubeconfig
-from tests.support.objects import deleting, killed, pod, seen, stamp
-from tests.support.scripted import RecordingHandler, running, until
+from tests.support.objects import deleting, event, killed, pod, seen, stamp
+from tests.support.scripted import RecordingHandler, Script, running, until
 
 KILLED_RUN_LOG, NEXT_RUN_LOG = f"{stamp(-3)} first\n{stamp(-1)} last\n", f"{stamp(9)} starting again\n"
 ENDED = pod(containerStatuses=killed(restarted=False))
@@ -83,3 +83,19 @@ async def test_a_flood_of_kills_is_reported_and_not_queued_without_bound(tmp_pat
     changes = [seen(pod(f"p{n}", containerStatuses=killed())) for n in range(520)]
     tails, requests = await fetch(tmp_path, changes, {True: KILLED_RUN_LOG}, expect=21, max_per_second=0.1)
     assert (sum("too many" in missing for _, missing in tails), len(requests)) == (20, 1)
+
+
+async def test_the_names_in_an_event_stay_text_in_the_request_for_its_pod(tmp_path):
+    evicted = event("Evicted", name="a,b=c\\", uid="uid-a", type="Warning")
+    evicted["involvedObject"]["namespace"] = "../nodes?x="
+    script = Script()
+    async with serving(script.handle) as port:
+        path = write_kubeconfig(tmp_path / "config", f"http://127.0.0.1:{port}", {"token": "t"})
+        async with aclosing(Credentials(str(path), None)) as credentials:
+            fetcher = LogFetcher(ApiServer(credentials), RecordingHandler(), LogSettings())
+            fetcher.on_watch(seen(evicted))
+            async with running(fetcher.run()):
+                await until(script.done.is_set)
+    (request,) = script.requests
+    assert request.url.parts[1:] == ("api", "v1", "namespaces", "../nodes?x=", "pods")
+    assert request.query["fieldSelector"] == r"metadata.name=a\,b\=c\\"
