@@ -48,6 +48,7 @@ class Inventory(InventoryData):
         self._change_times: list[datetime] = []
         self._parts = SharedParts()
         self._devices = DeviceIndex()
+        self.forgotten_before: datetime | None = None  # A state from before this time may lack deleted pods.
 
     def observe(self, observation: Observation) -> None:
         match observation:
@@ -132,6 +133,8 @@ class Inventory(InventoryData):
         if listed.resource == "pods":
             times = (self.pod_lists.get(listed.namespace), listed.at if listed.fresh else None)
             self.pod_lists[listed.namespace] = max(filter(None, times), default=None)
+            if listed.fresh:
+                self.recent_pod_lists[listed.namespace] = (*self.recent_pod_lists.get(listed.namespace, ()), listed.at)
             self._node_infos = {}
             for groups in self.by_labels.values():
                 for members in groups.values():
@@ -171,13 +174,19 @@ class Inventory(InventoryData):
         states = value_history.changes(self.objects.get(Node, {}).get(("", name), []))
         return [Timestamped(state.since, state.value) for state in states if isinstance(state.value, Node)]
 
-    def forget(self, *, before: datetime) -> None:
+    def forget(self, *, before: datetime) -> list[PodRecord]:
+        """Returns the pods that it drops."""
+        dropped = []
+        self.forgotten_before = max(before, self.forgotten_before or before)
         listed_at = max(filter(None, self.pod_lists.values()), default=None)
         maybe_gone = {key: pod for key, pod in self.pods.items() if pod.gone_at or (listed_at and pod.at < listed_at)}
         for key, pod in maybe_gone.items():
             gone_at = pod.gone_at or self.missing_since(pod.namespace, pod.at)
             if gone_at and gone_at < before:
                 self._unindex(self.pods.pop(key))
+                dropped.append(pod)
+        for scope, times in self.recent_pod_lists.items():
+            self.recent_pod_lists[scope] = tuple(at for at in times if at >= before) or (max(times),)
         for of_kind in self.objects.values():
             for name, states in list(of_kind.items()):
                 if states[-1].value is None and states[-1].since < before:
@@ -187,6 +196,7 @@ class Inventory(InventoryData):
         nodes = self.objects.get(Node, {})
         self._node_infos = {name: info for name, info in self._node_infos.items() if ("", name) in nodes}
         del self._change_times[: max(0, bisect_right(self._change_times, before) - 1)]
+        return dropped
 
     def _sibling(self, pod: PodRecord) -> PodRecord | None:
         key = next(iter(self.of_controller[uid]), None) if (uid := pod.controller_uid) else None

@@ -30,13 +30,14 @@ class InventoryData:
         self.by_labels: dict[str, dict[int, LabelGroupMembers]] = {}  # By namespace, then by id() of the labels.
         self.nominated: set[str] = set()
         self.pod_lists: dict[str | None, datetime | None] = {}  # The time of the last fresh list, by namespace.
+        self.recent_pod_lists: dict[str | None, tuple[datetime, ...]] = {}  # The same, with the lists before it.
         self.described = DescribedObjects()
         self.forbidden: set[type] = set()  # Optional kinds whose objects may have changed since they were seen.
 
     def missing_since(self, namespace: str, last_seen: datetime) -> datetime | None:
-        """When a complete list of pods no longer had a pod that was last seen at `last_seen`."""
-        list_times = (self.pod_lists.get(scope) for scope in (None, namespace))
-        return min((at for at in list_times if at and at > last_seen), default=None)
+        """When a complete list of pods first lacked a pod that was last seen at `last_seen`."""
+        list_times = self.recent_pod_lists.get(None, ()) + self.recent_pod_lists.get(namespace, ())
+        return min((at for at in list_times if at > last_seen), default=None)
 
 
 class InventorySnapshot:

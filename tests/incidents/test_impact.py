@@ -189,6 +189,12 @@ def test_a_pod_that_a_later_list_lacks_is_no_longer_ready():
     assert run.add(Listed(at(100), "pods")).only.impact.none_ready_since == at(100)
 
 
+def test_a_second_list_does_not_move_the_time_at_which_a_pod_went_missing():
+    run = Watched(r.replica_set(2), r.ready("a", WEB), r.ready("b", WEB)).add(*r.preempted("a", WEB))
+    run.add(Listed(at(100), "pods")).until(400).add(Listed(at(400), "pods")).until(1200)
+    assert run.only.impact.none_ready_since == at(100)
+
+
 def test_a_restart_neither_resolves_a_job_with_no_pods_nor_loses_its_figures():
     first = Watched(r.ready("a", JOB)).add(*r.preempted("a", JOB))
     stored = unpack(pack(first.investigator._cache.entries["uid-a"].record), FailureRecord)

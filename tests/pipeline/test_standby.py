@@ -60,6 +60,7 @@ async def take_over(standby, store, when):
 
 async def test_a_takeover_stores_what_the_leader_did_not_and_revises_nothing_that_it_did(store, standby):
     leader = Pipeline(investigator(), Writer(store))
+    leader.observe(Listed(at(0), "pods", fresh=False))
     kill_and_delete(leader, "stored", 12, 1.2)
     await leader.flush()
     kill_and_delete(standby, "stored", 12, 1.1)

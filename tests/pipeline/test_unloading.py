@@ -5,7 +5,7 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from collector.incidents.engine import cache
+from collector.incidents.engine import cache, node_news
 from collector.incidents.engine.investigator import Investigator
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.finding import QUIET_PERIOD
@@ -17,6 +17,7 @@ from collector.store.db.packing import pack, unpack
 from collector.store.writer import Writer
 from tests.support import cases, crowds
 from tests.support.objects import at, event, killed, pod, seen
+from tests.support.random_cluster import RandomCluster
 
 
 class StoreWithRecords(MemoryStore):
@@ -98,3 +99,14 @@ async def test_every_case_gives_the_same_revisions_if_records_leave_memory_at_on
         runs = [await Run(StoreWithRecords()).add(*observations, unload=unload) for unload in (False, True)]
         kept, unloaded = (sorted(msgspec.json.encode(one, order="sorted") for one in run.revisions) for run in runs)
         assert kept == unloaded, case
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_random_cluster_gives_the_same_incidents_without_unloading_or_skipping_node_news(seed, monkeypatch):
+    async def incidents(unload):
+        run = await Run(StoreWithRecords()).add(*RandomCluster(seed).observations(30), unload=unload)
+        return {bundle.id: msgspec.structs.replace(bundle, revision=0) for bundle in run.revisions}
+
+    quick = await incidents(unload=True)
+    monkeypatch.setattr(node_news, "matters_from", lambda *_: at(-(10**6)))
+    assert quick == await incidents(unload=False)

@@ -6,6 +6,7 @@ from sqlalchemy import func, select
 
 from collector.incidents.engine.investigator import Investigator
 from collector.incidents.enrich import sheets
+from collector.observations import Tick
 from collector.pipeline.pipeline import Pipeline
 from collector.pipeline.replay import MemoryStore, replay
 from collector.query.filters import Filter
@@ -152,3 +153,13 @@ async def test_the_watches_continue_while_a_sheet_is_built(monkeypatch):
     observed.set()
     await flushing
     assert blockers_by_node(store.current_bundles()[0].scheduling.nodes) == {"a": ["cpu"]}
+
+
+def test_what_changed_stays_after_the_pod_that_left_is_forgotten():
+    full = (seen(node("a"), -100), *(seen(pod(name, "a", cpu=1.5), -100) for name in ("early", "late")))
+    early, late = (seen(pod(name, "a", cpu=1.5), when, "DELETED") for name, when in (("early", 20), ("late", 500)))
+    run = Investigation(*full, rejected(cpu=3), early, late, seen(pod("p", "a", cpu=3), 501), Tick(at(1000)))
+    run.investigator.forget()
+    assert run.add(seen(pod("p", "a", cpu=3), 1001)).only.scheduling.changes_at_binding == [
+        "ai/early and ai/late left a"
+    ]

@@ -32,13 +32,14 @@ class HeldRecords:
         """Leaves what a list at `stored_until` would show, and all that came later. Call `hold` first."""
         state, entries = self.state, self.cache.entries
         pods = {key: state.pods[key] for key in entries if key in state.pods}
-        state.inventory.forget(before=stored_until)
+        state.replicas.keep_counts_of(state.inventory.forget(before=stored_until))
         state.queues.forget(gone_before=stored_until)
         for key, record in [(key, entry.record) for key, entry in entries.items()]:
             horizon = min(stored_until, quiet_since) if key in state.pods else stored_until
             if self._changed_by[key] <= horizon and not self._may_fail_unseen(record):
                 del entries[key], self.cache.unloaded[key], self._changed_by[key]
-                self.cache.merge(FailureRecord(key=key, subject=record.subject, own_events=record.own_events))
+                if not record.lacks_uid:  # Only the stored record knows which pod each of those events meant.
+                    self.cache.merge(FailureRecord(key=key, subject=record.subject, own_events=record.own_events))
             elif key in pods and key not in state.pods:
                 record.pod = self.redactor.view(pods[key]).merged(record.pod)
 

@@ -1,6 +1,6 @@
 """One pod's removal, as the records of other pods see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from collector.incidents.model.bundle import PodRef
@@ -22,6 +22,7 @@ class Disruption:
     to_cluster_time: timedelta
     priority: int | None
     preemptor: str  # The UID. Older schedulers give the namespace and name.
+    replaced_by: str = field(default="", compare=False)  # The UID of the replacement that its record already has.
 
     @property
     def position(self) -> Position:

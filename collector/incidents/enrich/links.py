@@ -37,6 +37,7 @@ def disruption_of(record: FailureRecord, state: ClusterState) -> Disruption | No
         record.clock.to_cluster_time,
         priority,
         preemptor,
+        (record.links.replacement.pod.uid or "") if record.links.replacement else "",
     )
 
 

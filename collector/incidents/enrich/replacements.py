@@ -35,6 +35,9 @@ class Replacements:
         self._created: dict[str, tuple[_Slot, Position]] = {}
         self._free: dict[_Slot, list[Position]] = {}
         self._changed: set[str] = set()
+        # By the key of the removed pod, a replacement that is not in memory. No later pod may take its place.
+        self._absent: dict[str, str] = {}
+        self._absent_keys: set[str] = set()
         self._keeps_names = False  # A StatefulSet may take any time to replace a pod.
         for pod in own_pods:
             self.update_pod(pod, None)
@@ -45,6 +48,9 @@ class Replacements:
     def add(self, removal: Disruption) -> None:
         self._unsettle(removal)
         insort(self._removals, removal, key=_POSITION)
+        if removal.replaced_by and removal.replaced_by not in self._pods:
+            self._absent[removal.key] = removal.replaced_by
+            self._absent_keys.add(removal.replaced_by)
 
     def discard(self, removal: Disruption) -> None:
         self._unsettle(removal)
@@ -53,6 +59,9 @@ class Replacements:
             self._changed.add(successor)
 
     def update_pod(self, pod: PodRecord, own_removal: Disruption | None) -> None:
+        if pod.key in self._absent_keys:  # After a restart, the first list can be slower than the first reconcile.
+            self._absent_keys.remove(pod.key)
+            self._settled_by = []
         if predecessor := self.predecessors.get(pod.key):
             self._changed.add(predecessor.key)
         if own_removal:
@@ -81,11 +90,12 @@ class Replacements:
         before = [self._unpair(removal) for removal in due]
         for removal, previous in zip(due, before, strict=True):
             deadline = self._deadline(removal)
-            settled_by, successor = self._first_free(removal, deadline) or (deadline, None)
+            is_replaced = self._absent.get(removal.key) in self._absent_keys
+            settled_by, successor = (None if is_replaced else self._first_free(removal, deadline)) or (deadline, None)
             if successor:
                 self._take(successor)
                 self.successors[removal.key], self.predecessors[successor] = successor, removal
-            elif self._keeps_names:
+            elif self._keeps_names and not is_replaced:
                 settled_by = _NEVER
             self._settled_by.append(max([settled_by, *self._settled_by[-1:]]))
             if successor != previous:
@@ -101,6 +111,9 @@ class Replacements:
             if successor and not (is_kept and successor in self._pods):
                 # The pod has replaced one pod, and must not replace another.
                 del self.successors[removal.key], self.predecessors[successor]
+                self._absent[removal.key] = successor
+        self._absent = {key: uid for key, uid in self._absent.items() if key in removed and uid not in self._pods}
+        self._absent_keys = set(self._absent.values())
         self._settled_by = [at for at, is_kept in zip(self._settled_by, kept, strict=False) if is_kept]
         self._removals = [removal for removal in self._removals if removal.key in removed]
         self._created = {key: place for key, place in self._created.items() if key in self._pods}

@@ -197,8 +197,13 @@ class SheetBuilder:
         if pod is None or pod.counted_from is None or not record.sheets:
             return
         rejected_at = record.sheets[-1].seen_at
+        # Pods that have left the node since then may be forgotten.
+        is_incomplete = rejected_at < (self._inventory.forgotten_before or rejected_at)
+        if is_incomplete and record.changes_at_binding is not None:
+            return
         after = self._inventory.node_at(pod.node, pod.counted_from)
         if after and pod.first_seen <= rejected_at and not pod.dumped:
             changes = what_changed(self._inventory.node_at(pod.node, rejected_at), after)
-            nothing: list[str] | None = None if pod.spec.resource_claims else []  # DRA's devices are not compared.
+            # DRA's devices are not compared.
+            nothing: list[str] | None = None if pod.spec.resource_claims or is_incomplete else []
             record.changes_at_binding = list(map(self._redactor.text, changes)) or record.changes_at_binding or nothing

@@ -6,6 +6,7 @@ change costs the same, however many replicas its workload has.
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from collector.kube.meta import ObjectMeta, earliest
 from collector.kube.pod import Pod
@@ -26,6 +27,12 @@ def second(at: datetime) -> int:
     return int(at.timestamp())
 
 
+class _DroppedPod(NamedTuple):
+    key: str
+    gone_at: datetime
+    changes: list[tuple[int, Counts]]
+
+
 class ReplicaTracker:
     def __init__(
         self, inventory: Inventory, gangs: Gangs, uids_by_name: Callable[[str], Iterable[str]], *, live: bool
@@ -37,6 +44,7 @@ class ReplicaTracker:
         self._controllers: dict[str, SetIndex[ReplicaKey]] = {}  # A cache of each Deployment's ReplicaSets.
         self._listed_at: dict[str | None, int] = {}  # The first list of pods, by namespace.
         self._forgotten_before = 0
+        self._dropped: dict[ReplicaKey, list[_DroppedPod]] = {}
         self._to_check: set[ReplicaKey] = set()
         self._next_wake: int | None = None
 
@@ -87,8 +95,18 @@ class ReplicaTracker:
             group.reset(since)
             for pod in self._pods_of(key):
                 group.count(self._changes_of(pod))
+            for dropped in self._dropped.get(key, ()):
+                if dropped.key not in self._inventory.pods:
+                    group.count(dropped.changes)
         self._to_check.add(key)
         return group
+
+    def keep_counts_of(self, pods: Iterable[PodRecord]) -> None:
+        """For deleted pods that leave the inventory early, as at a takeover. They were replicas in their time."""
+        for pod in pods:
+            gone_at = pod.gone_at or self._inventory.missing_since(pod.namespace, pod.at) or pod.at
+            dropped = _DroppedPod(pod.key, gone_at, list(self._changes_of(pod)))
+            self._dropped.setdefault(self.key_of(pod), []).append(dropped)
 
     def stop_waiting(self, key: ReplicaKey, record: str) -> None:
         if group := self._groups.get(key):
@@ -114,6 +132,8 @@ class ReplicaTracker:
         self._namespaces, self._controllers = {key.namespace for key in self._groups}, {}
         for group in self._groups.values():
             group.forget(before=self._forgotten_before, now=second(now))
+        recent = ((key, [pod for pod in pods if pod.gone_at >= gone_before]) for key, pods in self._dropped.items())
+        self._dropped = {key: pods for key, pods in recent if pods}
         self.readiness.forget(self._inventory.pods)
         self._scales.forget(deleted_before=gone_before, followed=self._groups)
 
