@@ -177,6 +177,10 @@ class Inventory(InventoryData):
     def forget(self, *, before: datetime) -> list[PodRecord]:
         """Returns the pods that it drops."""
         dropped = []
+        # These go one call later than the pods, because they still date the pods that are returned.
+        for scope, times in self.recent_pod_lists.items():
+            recent = tuple(at for at in times if at >= (self.forgotten_before or at))
+            self.recent_pod_lists[scope] = recent or (max(times),)
         self.forgotten_before = max(before, self.forgotten_before or before)
         listed_at = max(filter(None, self.pod_lists.values()), default=None)
         maybe_gone = {key: pod for key, pod in self.pods.items() if pod.gone_at or (listed_at and pod.at < listed_at)}
@@ -185,8 +189,6 @@ class Inventory(InventoryData):
             if gone_at and gone_at < before:
                 self._unindex(self.pods.pop(key))
                 dropped.append(pod)
-        for scope, times in self.recent_pod_lists.items():
-            self.recent_pod_lists[scope] = tuple(at for at in times if at >= before) or (max(times),)
         for of_kind in self.objects.values():
             for name, states in list(of_kind.items()):
                 if states[-1].value is None and states[-1].since < before:

@@ -3,7 +3,7 @@
 from collector.incidents.evidence.record import FailureRecord
 from collector.kube.resources import PODS
 from collector.kubeclient.streams import Stream
-from collector.observations import Change, Listed, Tick
+from collector.observations import Listed, Tick
 from collector.pipeline.standby import StandbyState
 from collector.store.db.packing import pack, unpack
 from collector.store.writer import Writer
@@ -23,9 +23,8 @@ async def revisions_around_a_takeover(store, observations, when):
     standby.observe(Listed(at(-1000), "pods", fresh=False))
     for version, observation in enumerate(observations, 2):
         standby.observe(observation)
-        if isinstance(observation, Change):
-            for handler in (leader.pipeline, standby):
-                handler.advance("pods", cursor(version))
+        for handler in (leader.pipeline, standby):
+            handler.advance("pods", cursor(version))
         standby.mark(observation.at)
     await leader.pipeline.flush()
     return leader.revisions, await take_over(standby, store, when)
@@ -39,6 +38,13 @@ async def test_a_takeover_keeps_the_replicas_that_deleted_pods_were(store):
     observations = *listed(r.replica_set(2), r.ready("a", WEB), r.ready("b", WEB)), *r.preempted("a", WEB)
     before, after = await revisions_around_a_takeover(store, observations, 100)
     assert (before[-1].impact.points, after) == ([(at(-60), 2, 2), (at(0), 1, 2)], [])
+
+
+async def test_a_takeover_keeps_the_time_at_which_a_list_first_lacked_a_replica(store):
+    observations = *listed(r.replica_set(2), r.ready("a", WEB), r.ready("b", WEB)), *r.preempted("a", WEB)
+    lists = Listed(at(20), "pods"), Listed(at(100), "pods")
+    before, after = await revisions_around_a_takeover(store, (*observations, *lists), 100)
+    assert (before + after)[-1].impact.none_ready_since == at(20)
 
 
 async def test_a_takeover_keeps_an_eviction_that_only_an_event_without_a_uid_showed(store):
