@@ -26,4 +26,4 @@ def test_waiting_outlasts_a_restart_and_an_unknown_answer_does_not_pass(demo_dat
     monkeypatch.setattr(Reader, "fix_checks", fix_checks)
     monkeypatch.setattr(check_fix, "_POLL", timedelta())
     arguments = ["check-fix", "shop/deployment/web", "--database", str(demo_database), "--wait", "1h", "-o", "json"]
-    assert CliRunner().invoke(cli.inquest, arguments, catch_exceptions=False).exit_code == exit_code
+    assert CliRunner().invoke(cli.inquest, arguments, standalone_mode=False).return_value == exit_code
