@@ -120,7 +120,8 @@ def _coverage_of(
 ) -> NodeCoverage:
     unexplained = subtract([window], subtract(running, [_period(gap, window) for gap in gaps]))
     unwatched: list[UnwatchedPeriod] = []
-    for gap in sorted(gaps, key=lambda gap: gap.identity):
+    # Where gaps overlap, the reason shown is that of the pods, because their gap hides the most.
+    for gap in sorted(gaps, key=lambda gap: (gap.source != "pods", gap.identity)):
         rest, reason = subtract(unexplained, [_period(gap, window)]), f"{gap.source}: {gap.reason}"
         unwatched += (UnwatchedPeriod(start, end, reason) for start, end in subtract(unexplained, rest))
         unexplained = rest

@@ -1,5 +1,5 @@
 from collector.observations import Cursor, Gap
-from collector.query.coverage import SampledPeriod
+from collector.query.coverage import SampledPeriod, measure
 from collector.query.filters import Filter
 from collector.store.batch import Batch
 from collector.store.reader import Reader
@@ -48,3 +48,16 @@ async def test_each_node_has_its_own_coverage(store):
     assert report.watch.blind == []
     assert {node.name: node.seen_share for node in report.nodes} == {"fine": 1, "flaky": 0.6, "refusing": 0}
     assert periods(report.nodes[1]) == [(at(600), at(1000), "summary: 403")]
+
+
+def test_of_overlapping_gaps_that_of_the_pods_gives_the_reason():
+    gaps = [
+        Gap(source="nodes", start=at(10), end=at(60), reason="Listed again."),
+        Gap(source="pods", start=at(11), end=at(30), reason="Compacted."),
+    ]
+    report = measure("test", (at(0), at(100)), {}, [SampledPeriod(None, at(0), at(100))], gaps, {})
+    assert [(period.start, period.end, period.reason) for period in report.watch.blind] == [
+        (at(10), at(11), "nodes: Listed again."),
+        (at(11), at(30), "pods: Compacted."),
+        (at(30), at(60), "nodes: Listed again."),
+    ]
