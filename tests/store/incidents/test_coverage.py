@@ -32,7 +32,7 @@ async def test_gaps_and_the_time_before_and_after_a_watch_are_unwatched_and_over
     stopped = "Inquest was not running."
     assert periods(report.watch) == [
         (at(0), at(100), stopped),
-        (at(300), at(400), "events: 410"),
+        (at(300), at(400), "pods: 410"),
         (at(700), at(1000), stopped),
     ]
     assert (report.watch.seen_seconds, report.namespaces) == (500, ["shop"])
