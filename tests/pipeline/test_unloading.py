@@ -9,7 +9,7 @@ from collector.incidents.engine import cache, node_news
 from collector.incidents.engine.investigator import Investigator
 from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.finding import QUIET_PERIOD
-from collector.observations import Tick
+from collector.observations import Gap, Listed, Tick
 from collector.pipeline.pipeline import Pipeline
 from collector.pipeline.replay import MemoryStore
 from collector.redaction.redactor import Redactor
@@ -110,3 +110,17 @@ async def test_a_random_cluster_gives_the_same_incidents_without_unloading_or_sk
     quick = await incidents(unload=True)
     monkeypatch.setattr(node_news, "matters_from", lambda *_: at(-(10**6)))
     assert quick == await incidents(unload=False)
+
+
+async def test_the_cursor_does_not_wait_for_every_open_incident_to_take_an_outage():
+    store = StoreWithRecords()
+    run = await Run(store).add(*crowds.killed_replicas(120))
+    pipeline, now = run.pipeline, run.pipeline.investigator.state.now
+    del run.revisions[:]
+    pipeline.observe(Gap(source="pods", start=now, end=now + timedelta(seconds=5), reason="410"))
+    pipeline.observe(Listed(now + timedelta(seconds=5), "pods"))
+    await pipeline.flush()
+    assert len(run.revisions) == 50
+    while pipeline.investigator.backlog:
+        await pipeline.flush()
+    assert len({bundle.id for bundle in run.revisions if any(gap.reason == "410" for gap in bundle.gaps)}) == 120

@@ -21,6 +21,8 @@ from collector.util import clock
 
 _MAX_STATES = 20_000
 _RETRY_SECONDS = 1
+# An API server that has just started answers 403 until it has read the roles.
+_RETRIES_IF_FORBIDDEN = 10
 _EVENTS_TRIED_FOR_A_POD = 3
 COMPACTED = "the API server no longer has the history"
 
@@ -164,6 +166,7 @@ class HistorySearch:
             self.cost.bytes += len(change.line)
             add(change)
 
+        refusals = 0
         while True:
             began = time.monotonic()
             try:
@@ -172,7 +175,8 @@ class HistorySearch:
                 if error.is_expired:
                     self.cost.lists += 1
                     raise _Compacted(version_number(version or "")) from None
-                if error.code not in (401, 429) and error.code < 500:
+                refusals += error.code == 403
+                if (error.code not in (401, 403, 429) and error.code < 500) or refusals > _RETRIES_IF_FORBIDDEN:
                     raise Incomplete(f"the API server answered {error.code} to a list of its history") from None
             except Unreachable:
                 pass

@@ -169,3 +169,15 @@ async def test_a_recovered_crash_leaves_a_gap_for_its_log(recover, reason, when,
     replies = iter([page(START, pod(metadata={"resourceVersion": "1"})), page(START + 1, ended)])
     handler, _ = await recover(lambda request: next(replies)(request), end=START + 2)
     assert (len(handler.of(Change)), [gap.source for gap in handler.gaps]) == (2, gaps)
+
+
+@pytest.mark.parametrize(("refusals", "has_gap"), [(3, False), (1000, True)])
+async def test_a_server_that_is_still_reading_its_roles_is_asked_again(recover, refusals, has_gap):
+    count, history = itertools.count(), compacted_below(0)
+
+    def reply(request):
+        return (status(403) if next(count) < refusals else history)(request)
+
+    handler, _ = await recover(reply, end=1040)
+    assert ["answered 403" in gap.reason for gap in handler.gaps] == [True] * has_gap
+    assert bool(handler.of(Change)) != has_gap
