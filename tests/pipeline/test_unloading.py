@@ -115,7 +115,8 @@ async def test_a_random_cluster_gives_the_same_incidents_without_unloading_or_sk
 async def test_the_cursor_does_not_wait_for_every_open_incident_to_take_an_outage():
     store = StoreWithRecords()
     run = await Run(store).add(*crowds.killed_replicas(120))
-    pipeline, now = run.pipeline, run.pipeline.investigator.state.now
+    pipeline, now = run.pipeline, run.pipeline.investigator.state.now + timedelta(minutes=2)
+    await run.add(Tick(now - timedelta(minutes=1)), Tick(now))
     del run.revisions[:]
     pipeline.observe(Gap(source="pods", start=now, end=now + timedelta(seconds=5), reason="410"))
     pipeline.observe(Listed(now + timedelta(seconds=5), "pods"))

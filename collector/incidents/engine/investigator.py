@@ -38,6 +38,7 @@ from collector.state.node_history import NodeHistory
 
 # As long as the API server keeps an event by default.
 _EVENT_TTL = timedelta(hours=1)
+_CROWD = 100
 
 
 class _Stage(Enum):
@@ -121,6 +122,7 @@ class Investigator:
     def batches(self, limit: int, *, only: str | None = None) -> Iterator[WorkBatch]:
         """One pass over the queue, or over the key `only`. New failures go first."""
         queued, entries, waiting = self._queue.queued, self._cache.entries, self._disruptions.waiting
+        self._postpone_crowd()
         self._queue.promote_background()
         resumed, self._resumed = [key for key in self._resumed if key not in queued], []
         yield from (WorkBatch(keys, _Stage.INDEX) for keys in _chunks(resumed, limit))
@@ -214,6 +216,15 @@ class Investigator:
         self.held.drop_stored(stored_until=stored_until, quiet_since=now - LINGER)
         self._disruptions.take_outdated()
         self._forget_state(now, min(stored_until, now - LINGER))
+
+    def _postpone_crowd(self) -> None:
+        """An outage affects every open incident, and a cursor that waited for them all would be too old to resume from.
+
+        A record that is not in memory has no unstored evidence of its own, and a restart reconciles it anyway.
+        """
+        self._queue.add(self._disruptions.take_outdated())
+        if len(self._queue.queued) > _CROWD:
+            self._queue.postpone([key for key in self._queue.queued if not self._cache.entries[key].is_in_memory])
 
     def _forget_state(self, now: datetime, horizon: datetime) -> None:
         self._sheets.forget(before=horizon)

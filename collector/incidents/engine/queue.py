@@ -62,6 +62,11 @@ class WorkQueue:
     def add_background(self, keys: Iterable[str]) -> None:
         self._background |= dict.fromkeys(keys)
 
+    def postpone(self, keys: list[str]) -> None:
+        self.add_background(keys)
+        for key in keys:
+            del self.queued[key]
+
     def promote_background(self) -> None:
         self._to_notify = {}
         self.add(keys := list(islice(self._background, _BACKGROUND_PER_PASS)))

@@ -143,7 +143,7 @@ class ObservationRouter:
         self._inventory_changed(at)
         self.queue.notify(("object", "resourceclaims"))
         if listed.resource == "pods":
-            self._updates.pods_listed(at)
+            self.queue.add(key for key, entry in self.cache.entries.items() if entry.is_affected_by_pod_list(at))
 
     def _objects_changed(self, changed: list[Hashable]) -> None:
         for read in changed:

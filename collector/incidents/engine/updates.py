@@ -65,16 +65,7 @@ class Updates:
     def gap(self, gap: observations.Gap) -> None:
         self.state.add_gap(gap)
         keys = self.queue.subscribers["node", gap.node] if gap.node else self.cache.entries
-        self._queue_after_outage([key for key in keys if self.cache.entries[key].is_affected_by_gap(gap)])
-
-    def pods_listed(self, at: datetime) -> None:
-        entries = self.cache.entries.items()
-        self._queue_after_outage([key for key, entry in entries if entry.is_affected_by_pod_list(at)])
-
-    def _queue_after_outage(self, keys: list[str]) -> None:
-        """An outage affects every open incident. A cursor that waited for them all would be too old to resume from."""
-        is_crowd = self.state.is_live and len(keys) > _MAX_AT_ONCE
-        (self.queue.add_background if is_crowd else self.queue.add)(keys)
+        self.queue.add(key for key in keys if self.cache.entries[key].is_affected_by_gap(gap))
 
     def _node_changed(self, name: str, since: datetime, *, can_wait: bool) -> None:
         """Earlier failures take the news with their next change, or once before they are forgotten."""

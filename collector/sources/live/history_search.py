@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from collector.sources.live.watch_progress import version_number
 from collector.util import clock
 
 _MAX_STATES = 20_000
-_RETRY_SECONDS = 1
+_RETRY_SECONDS, _KEEP_PROGRESS_SECONDS = 1, 2
 # An API server that has just started answers 403 until it has read the roles.
 _RETRIES_IF_FORBIDDEN = 10
 _EVENTS_TRIED_FOR_A_POD = 3
@@ -51,18 +51,18 @@ class HistorySearch:
         self._max_objects = budget.max_objects
         self._has_skipped = False
 
-    async def run(self) -> None:
+    async def run(self, keep_progress: Callable[[], Awaitable[None]]) -> None:
         """Returns only if no failure after `history.oldest` can have been missed. What was found is kept anyway."""
         while self._history.oldest < self._history.end:
             try:
-                await self._search()
+                await self._search(keep_progress)
                 break
             except _Compacted as refused:
                 self._history.drop_before(await self._oldest_kept(after=refused.version))
         if self._has_skipped:
             raise Incomplete("an object in the API server's history could not be read")
 
-    async def _search(self) -> None:
+    async def _search(self, keep_progress: Callable[[], Awaitable[None]]) -> None:
         history, objects = self._history, self.cost.objects
         # The oldest version is compacted first. Without it nothing can be compared, so it is outside the budget.
         history.add_list(history.oldest, await self._pods_at(history.oldest, self._stream))
@@ -70,10 +70,14 @@ class HistorySearch:
         lists = (history.end - history.oldest) // 2
         if lists > self._budget.max_lists or lists * history.size > self._budget.max_objects:
             await self._follow_known_pods()
-        while versions := history.next_versions():
-            for version in versions:
-                self._check_budget(history.size)
-                history.add_list(version, await self._pods_at(version, self._stream))
+        kept_at = time.monotonic()
+        while version := history.next_version():
+            is_due = time.monotonic() - kept_at >= _KEEP_PROGRESS_SECONDS
+            if is_due and history.searched > history.oldest and not self._has_skipped:
+                await keep_progress()
+                kept_at = time.monotonic()
+            self._check_budget(history.size)
+            history.add_list(version, await self._pods_at(version, self._stream))
 
     async def _oldest_kept(self, *, after: int) -> int:
         """Bisects for where the compaction ended. Each request looks up one key that does not exist."""

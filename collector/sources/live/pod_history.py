@@ -8,7 +8,6 @@ There is no I/O here. `recovery.py` makes the requests.
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -60,10 +59,13 @@ class PodHistory:
     def __init__(self, start: int) -> None:
         self.start, self.end = start, start
         self.oldest = start  # The versions before it are compacted.
+        self.searched = start  # No failure is unseen between `oldest` and this version.
         self.at_end: PodList = {}
         self.found: dict[int, Change] = {}  # The states that no watch delivered, by version.
         self._unchanged: set[int] = set()
         self._lists: dict[int, PodList] = {}
+        self._ahead: list[int] = []  # The listed versions after `searched`, newest first.
+        self._taken: set[tuple[int, bool]] = set()
         self._present_at: dict[str, int] = {}  # By UID, the latest version at which a pod was seen.
 
     @property
@@ -84,7 +86,8 @@ class PodHistory:
             self.at_end[change.object.metadata.uid] = PodState.of(change.object)
 
     def end_at(self, version: int) -> None:
-        self.end, self._lists[version] = version, self.at_end
+        self.end = version
+        self.add_list(version, self.at_end)
 
     def add_item(self, version: int, change: Change) -> PodState | None:
         """Takes an item of a list at that version. Returns None if the outage left the pod unchanged."""
@@ -99,11 +102,13 @@ class PodHistory:
 
     def add_list(self, version: int, pods: PodList) -> None:
         self._lists[version] = pods
+        self._ahead += [version] if version > self.searched else []
 
     def drop_before(self, version: int) -> None:
         """Gives up on the versions before this one. The states that were found there stay."""
-        self.oldest = version
+        self.oldest = self.searched = version
         self._lists = {listed: pods for listed, pods in self._lists.items() if listed >= version}
+        self._ahead = [listed for listed in self._ahead if listed > version]
 
     def known_since(self) -> datetime | None:
         """A time after the write of the oldest version. A version has no time, but a pod that was created later has."""
@@ -111,9 +116,18 @@ class PodHistory:
         first = min((state.created_at for state in later if state.created_at), default=None)
         return first + _CREATION_TO_WRITE if first else None
 
-    def next_versions(self) -> list[int]:
-        """The middle of each span between two lists that could still hide a failure, oldest first."""
-        return [(old + new) // 2 for old, new in pairwise(sorted(self._lists)) if self._may_hide_failure(old, new)]
+    def searched_until(self, *, before: datetime) -> datetime | None:
+        """A time before the write of the searched version. A later one than `before` comes from a wrong clock."""
+        times = (state.created_at for state in self._lists[self.searched].values())
+        return max((at for at in times if at and at < before), default=None)
+
+    def next_version(self) -> int | None:
+        """The middle of the oldest span between two lists that could still hide a failure."""
+        while self._ahead:
+            if self._may_hide_failure(self.searched, self._ahead[-1]):
+                return (self.searched + self._ahead[-1]) // 2
+            self.searched = self._ahead.pop()
+        return None
 
     def _may_hide_failure(self, old: int, new: int) -> bool:
         before, after = self._lists[old], self._lists[new]
@@ -126,19 +140,23 @@ class PodHistory:
         unexplained = new - old - len(deleted) - len(changed)
         return new - old > 1 and unexplained >= min(needed, default=_WRITES_OF_AN_UNSEEN_POD)
 
-    def changes(self, since: datetime, until: datetime) -> Iterator[Change]:
-        """What a watch would have delivered. A version has no time, so each gets the latest time known before it."""
+    def take_changes(self, since: datetime, until: datetime, *, only_searched: bool = False) -> Iterator[Change]:
+        """What a watch would have delivered, each change once. Each gets the latest time that is known before it."""
         last_states = {self.found[version].object.metadata.uid: version for version in sorted(self.found)}
         deletions = [(self._present_at[uid], True, last) for uid, last in last_states.items() if uid not in self.at_end]
         server_time, pod_times = since, dict[str, datetime]()
-        for _, is_deletion, version in sorted([*((version, False, version) for version in self.found), *deletions]):
+        for place, is_deletion, version in sorted([*((version, False, version) for version in self.found), *deletions]):
+            if only_searched and (place, is_deletion) > (self.searched, False):
+                return
             pod = (change := self.found[version]).object
             # The API server writes the creation time. A node's clock may be wrong, so it dates only its own pod.
             server_time = latest((server_time, pod.metadata.creation_timestamp)) or since
             at = latest((server_time, pod.latest_time(), pod_times.get(pod.metadata.uid))) or since
             pod_times[pod.metadata.uid] = at = min(at, until)
-            kind = "DELETED" if is_deletion else "MODIFIED"
-            yield replace(change, at=at, type=kind, line=change.line.replace(b"ADDED", kind.encode(), 1))
+            if (version, is_deletion) not in self._taken:
+                self._taken.add((version, is_deletion))
+                kind = "DELETED" if is_deletion else "MODIFIED"
+                yield replace(change, at=at, type=kind, line=change.line.replace(b"ADDED", kind.encode(), 1))
 
 
 def hides_restart(state: PodState, earlier: PodList) -> bool:

@@ -1,7 +1,7 @@
 """Recovers the pod changes that a watch could not replay. It runs beside the watches, one outage at a time.
 
-Until an outage is recovered or stored as a gap, its stream's stored cursor stays before it. So after a crash the next
-run searches again, and nothing is lost silently.
+A stream's stored cursor passes only the part of an outage that is recovered or stored as a gap. So after a crash the
+next run searches the rest, and nothing is lost silently.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ from collector.observations import Change, Cursor, Gap
 from collector.sources.live.history_search import COMPACTED, HistorySearch, Incomplete
 from collector.sources.live.pod_history import PodHistory
 from collector.sources.live.source import ObservationHandler
+from collector.sources.live.watch_progress import version_number
 from collector.util import humanize, instruments
 from collector.util.errors import InquestError
 
@@ -37,8 +39,16 @@ class Outage:
     history: PodHistory
     before: Cursor
     listed_at: datetime  # When the list that ended the outage began.
-    gap: Gap  # Stored unless everything is recovered.
+    gap: Gap
     noticed: float = field(default_factory=time.monotonic)
+    reached: Cursor = field(init=False)  # What came before it is delivered, or stored as a gap.
+
+    def __post_init__(self) -> None:
+        self.reached = self.before
+
+    @property
+    def has_unreported_compaction(self) -> bool:
+        return self.history.oldest > version_number(self.reached.version)
 
 
 class Recovery:
@@ -58,7 +68,7 @@ class Recovery:
 
     def advance(self, stream: str, cursor: Cursor) -> None:
         self._cursors[stream] = cursor
-        held = next((outage.before for outage in self._outages if outage.stream.name == stream), None)
+        held = next((outage.reached for outage in self._outages if outage.stream.name == stream), None)
         self._handler.advance(stream, held or cursor)
 
     async def run(self) -> None:
@@ -92,7 +102,8 @@ class Recovery:
         done = f"watch {outage.stream.name} missed {length}; recovered {len(outage.history.found)} updates with {cost}"
         if problem:
             log.warning("%s; more may be missing, because %s", done, problem)
-            self._report_gap(outage, problem)
+            if problem != COMPACTED or outage.has_unreported_compaction:
+                self._report_gap(outage, problem)
         else:
             log.info("%s; no failure is missing", done)
 
@@ -100,18 +111,30 @@ class Recovery:
         """Returns why the search stopped early, if it did."""
         try:
             async with asyncio.timeout(outage.noticed + self._budget.max_seconds - time.monotonic()):
-                await search.run()
+                await search.run(partial(self._keep_progress, outage))
         except Incomplete as stop:
             return str(stop)
         except TimeoutError:
             return "the search of the API server's history ran out of time"
         return COMPACTED if outage.history.oldest > outage.history.start else None
 
-    async def _deliver(self, outage: Outage) -> None:
+    async def _keep_progress(self, outage: Outage) -> None:
+        """Without this, leaders that each live shorter than the search would never finish it."""
+        await self._deliver(outage, only_searched=True)
+        if outage.has_unreported_compaction:
+            self._report_gap(outage, COMPACTED)
+        history, reached = outage.history, outage.reached
+        until = max(reached.current_at, history.searched_until(before=outage.listed_at) or reached.current_at)
+        outage.reached = Cursor(str(history.searched), max(reached.at, until), reached.since, until)
+        self.advance(outage.stream.name, self._cursors[outage.stream.name])
+
+    async def _deliver(self, outage: Outage, *, only_searched: bool = False) -> None:
         # The list that ended the outage must stay the newest state of every pod.
         until = max(outage.before.at, outage.listed_at - timedelta(microseconds=1))
         has_crashes = False
-        for count, change in enumerate(outage.history.changes(outage.before.at, until)):
+        for count, change in enumerate(
+            outage.history.take_changes(outage.before.at, until, only_searched=only_searched)
+        ):
             self._handler.observe(change)
             has_crashes = has_crashes or _has_crashed(change, since=outage.gap.start)
             if count % _CHANGES_BETWEEN_YIELDS == 0:
@@ -120,7 +143,8 @@ class Recovery:
             self._handler.observe(replace(outage.gap, source=crashes.GAP_SOURCE, reason=_UNREAD_LOGS))
 
     def _report_gap(self, outage: Outage, problem: str) -> None:
-        gap = outage.gap
+        is_advanced = outage.reached is not outage.before
+        gap = replace(outage.gap, start=outage.reached.current_at) if is_advanced else outage.gap
         known_since = outage.history.known_since() if problem == COMPACTED else None
         # A time before the outage means that the API server's clock differs from ours.
         if known_since and gap.end and gap.start < known_since < gap.end:

@@ -46,16 +46,16 @@ def random_history(rng, writes=120):
     return lists
 
 
-def searched(lists):
+def searched(lists, after_each=lambda history: None):
     history, read = PodHistory(START), []
     for item in lists[max(lists)]:
         history.add_current(item)
     history.end_at(max(lists))
-    while versions := history.next_versions() if read else [START]:
-        for version in versions:
-            states = [history.add_item(version, item) for item in lists[version]]
-            history.add_list(version, {state.uid: state for state in states if state})
-        read += versions
+    while version := history.next_version() if read else START:
+        after_each(history)
+        states = [history.add_item(version, item) for item in lists[version]]
+        history.add_list(version, {state.uid: state for state in states if state})
+        read.append(version)
     return history, read
 
 
@@ -67,9 +67,24 @@ def test_a_finished_search_has_seen_every_kill_and_every_failed_pod(seed):
 
     lists = random_history(random.Random(seed))
     history, read = searched(lists)
-    seen = [*history.changes(at(0), at(60)), *lists[max(lists)]]
+    seen = [*history.take_changes(at(0), at(60)), *lists[max(lists)]]
     assert kills_and_ends(seen) == kills_and_ends([item for items in lists.values() for item in items])
     assert len(read) == len(set(read)) < len(lists) - 1
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_changes_taken_during_the_search_are_complete_so_far_and_the_same_as_at_its_end(seed):
+    lists, taken = random_history(random.Random(seed)), []
+
+    def take(history):
+        taken.extend(history.take_changes(at(0), at(60), only_searched=True))
+        written = [item for version, items in lists.items() if version <= history.searched for item in items]
+        known = failures_in([*taken, *lists[START], *lists[max(lists)]])
+        assert {row[0] for row in failures_in(written) if "Failed" in row} <= {row[0] for row in known}
+
+    history, _ = searched(lists, take)
+    assert taken
+    assert [*taken, *history.take_changes(at(0), at(60))] == list(searched(lists)[0].take_changes(at(0), at(60)))
 
 
 def test_writes_that_the_two_ends_explain_need_no_further_list():
@@ -86,7 +101,8 @@ def test_changes_are_in_order_dated_within_the_outage_and_end_with_the_deletion(
     for version, items in lists.items():
         for item in items:
             history.add_item(version, item)
-    found = [(item.object.metadata.name, item.type, item.at) for item in history.changes(at(10), at(60))]
+    changes = list(history.take_changes(at(10), at(60)))
+    found = [(item.object.metadata.name, item.type, item.at) for item in changes]
     assert found == [
         ("brief", "MODIFIED", at(20)),
         ("brief", "MODIFIED", at(20)),
@@ -94,7 +110,7 @@ def test_changes_are_in_order_dated_within_the_outage_and_end_with_the_deletion(
         ("brief", "DELETED", at(60)),
         ("late", "DELETED", at(60)),
     ]
-    assert [orjson.loads(item.line)["type"] for item in history.changes(at(10), at(60))] == [row[1] for row in found]
+    assert [orjson.loads(item.line)["type"] for item in changes] == [row[1] for row in found]
 
 
 REJECTED, KILLED = pending("0/1 nodes are available: 1 Insufficient cpu."), pod(containerStatuses=killed(5))
@@ -140,6 +156,6 @@ def test_wherever_its_writes_fall_the_failure_is_found_if_a_pod(name):
     cause, before, *writes = HISTORIES[name]
     for versions in combinations(range(START + 1, START + 8), len(writes)):
         history, _ = searched(lists_of({START: before} | dict(zip(versions, writes, strict=True))))
-        found = list(history.changes(at(0), at(60)))
+        found = list(history.take_changes(at(0), at(60)))
         assert writes[-2]["status"] in [item.manifest()["status"] for item in found], versions
     assert Investigation(*found).causes == [cause]

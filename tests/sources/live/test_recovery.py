@@ -43,7 +43,8 @@ def history_of_one_pod(request):
 def recover(tmp_path, monkeypatch):
     monkeypatch.setattr(history_search, "_RETRY_SECONDS", 0.01)
 
-    async def run(reply, end=END, *, is_stopped=False, **budget):
+    async def run(reply, end=END, *, is_stopped=False, keeps_progress=False, **budget):
+        monkeypatch.setattr(history_search, "_KEEP_PROGRESS_SECONDS", 0 if keeps_progress else 3600)
         handler, history, requests, held = RecordingHandler(), PodHistory(START), [], []
         history.end_at(end)
 
@@ -64,7 +65,8 @@ def recover(tmp_path, monkeypatch):
                     await until(lambda: requests if is_stopped else handler.cursors["pods"] == AFTER)
                 recovery.give_up()
         # The last request can reach the server after the search has run out of time.
-        assert set(held[:-1] or held) == {BEFORE}
+        assert set(held[:-1] or held) == {BEFORE} or keeps_progress
+        handler.held = held
         return handler, requests
 
     return run
@@ -153,7 +155,7 @@ async def test_a_recording_that_ends_during_the_search_gets_the_gap(recover):
     assert [gap.reason for gap in handler.gaps] == ["Lost. Recovery stopped because Inquest was stopped."]
 
 
-@pytest.mark.parametrize("step", ["next_versions", "changes"])
+@pytest.mark.parametrize("step", ["next_version", "take_changes"])
 async def test_a_bug_leaves_a_gap_and_frees_the_cursor(recover, monkeypatch, contained_faults, step):
     monkeypatch.setattr(PodHistory, step, lambda *_: 1 / 0)
     handler, _ = await recover(page(START), end=START + 1)
@@ -181,3 +183,17 @@ async def test_a_server_that_is_still_reading_its_roles_is_asked_again(recover, 
     handler, _ = await recover(reply, end=1040)
     assert ["answered 403" in gap.reason for gap in handler.gaps] == [True] * has_gap
     assert bool(handler.of(Change)) != has_gap
+
+
+async def test_the_cursor_follows_the_search_and_passes_a_compaction_only_with_its_gap(recover):
+    handler, _ = await recover(compacted_below(1017), end=1040, keeps_progress=True)
+    versions = [int(cursor.version) for cursor in handler.held]
+    assert (versions == sorted(versions), versions[0], versions[-1] > 1031) == (True, START, True)
+    assert [change.type for change in handler.of(Change)] == ["MODIFIED", "DELETED"]
+    assert [(gap.start, gap.end) for gap in handler.gaps] == [(at(0), at(31))]
+
+
+async def test_a_search_that_stops_leaves_a_gap_only_for_the_rest(recover):
+    _, requests = await recover(compacted_below(0), end=1040)
+    handler, _ = await recover(compacted_below(0), end=1040, keeps_progress=True, max_lists=len(requests) - 1)
+    assert [(gap.start, gap.end) for gap in handler.gaps] == [(at(20), at(60))]
