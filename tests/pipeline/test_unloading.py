@@ -16,7 +16,7 @@ from collector.redaction.redactor import Redactor
 from collector.store.db.packing import pack, unpack
 from collector.store.writer import Writer
 from tests.support import cases, crowds
-from tests.support.objects import at, event, killed, pod, seen
+from tests.support.objects import at, event, killed, pending, pod, seen
 from tests.support.random_cluster import RandomCluster
 
 
@@ -125,3 +125,24 @@ async def test_the_cursor_does_not_wait_for_every_open_incident_to_take_an_outag
     while pipeline.investigator.backlog:
         await pipeline.flush()
     assert len({bundle.id for bundle in run.revisions if any(gap.reason == "410" for gap in bundle.gaps)}) == 120
+
+
+async def test_a_list_that_repeats_an_event_loads_no_record_and_a_new_occurrence_does(store):
+    unhealthy = event("Unhealthy", "Readiness probe failed", 0)
+    run = await Run(Writer(store)).add(KILL, seen(unhealthy), Tick(at(60)))
+    await run.add(seen(unhealthy, 70, "ADDED"))
+    assert run.in_memory == []
+    await run.add(seen(unhealthy | {"count": 2}, 71))
+    assert run.in_memory == ["uid-api"]
+
+
+async def test_a_change_of_the_pod_itself_is_stored_before_the_cursor_even_in_a_crowd():
+    waiting = pending("0/1 nodes are available: 1 Insufficient cpu.")
+    run = await Run(StoreWithRecords()).add(*crowds.killed_replicas(120), seen(waiting))
+    pipeline, now = run.pipeline, run.pipeline.investigator.state.now + timedelta(minutes=2)
+    await run.add(Tick(now - timedelta(minutes=1)), Tick(now))
+    assert run.in_memory == []
+    pipeline.observe(Gap(source="pods", start=now, end=now, reason="410"))
+    pipeline.observe(msgspec.structs.replace(seen(waiting, change="DELETED"), at=now))
+    await pipeline.flush()
+    assert [bundle for bundle in run.revisions if bundle.cause == "unschedulable"][-1].resolved_at

@@ -30,6 +30,7 @@ class CacheEntry:
     # What stays of a record that is unloaded.
     _subject: ObjectReference | None = None
     _gone_at: datetime | None = None
+    _event_hashes: tuple[int, ...] = ()
     is_loaded: bool = False  # Whether the stored record, if there is one, is merged in.
     is_stored: bool = False  # Whether the last reconcile went to the store.
     has_loaded_requests: bool = False
@@ -59,6 +60,16 @@ class CacheEntry:
     def gone_at(self) -> datetime | None:
         return earliest((self._gone_at, self._record.gone_at if self._record else None))
 
+    def has_event(self, event: ObservedEvent) -> bool:
+        if not self.is_loaded and _hash_of(event) in self._event_hashes:
+            return True
+        events = self._record.own_events if self._record else ()
+        return any(known.identity == event.identity and known.merged(event) == known for known in events)
+
+    def note_pod_changed(self) -> None:
+        """The pod's new state is unstored evidence too, so the record counts as in memory."""
+        self._record = self.record
+
     def load(self, stored: FailureRecord | None) -> None:
         if stored:
             self.record.merge(stored)
@@ -66,6 +77,7 @@ class CacheEntry:
 
     def unload(self) -> None:
         self._subject, self._gone_at = self.record.subject, self.record.gone_at
+        self._event_hashes = tuple(map(_hash_of, self.record.own_events))
         self._record, self.is_loaded = None, False
 
     def ask_for_usage(self) -> bool:
@@ -102,8 +114,7 @@ class RecordCache:
 
     def has_event(self, event: ObservedEvent) -> bool:
         entry = self.entries.get(key_of(event.subject))
-        events = entry.record.own_events if entry else ()
-        return any(known.identity == event.identity and known.merged(event) == known for known in events)
+        return entry is not None and entry.has_event(event)
 
     def get(self, key: str) -> FailureRecord | None:
         if key in self.normal_events:
@@ -168,3 +179,7 @@ class RecordCache:
         for event in self.normal_events.take(key):
             record.merge(FailureRecord.of_event(event))
         return record
+
+
+def _hash_of(event: ObservedEvent) -> int:
+    return hash((event.identity, event.count, event.last))

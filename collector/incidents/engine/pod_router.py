@@ -65,7 +65,8 @@ class PodRouter:
                 queue.notify(("node", new.node))
         if new.restarts:
             self._add_crashes(self.cache.crashes.add_pod(key, pod, change, self.redactor))
-        if key in self.cache.entries:
+        if entry := self.cache.entries.get(key):
+            entry.note_pod_changed()
             queue.add([key])
         # A pod joins a gang before it has a node, so an update to a running pod skips this.
         if may_join := (old is None or not old.node):

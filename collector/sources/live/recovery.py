@@ -122,6 +122,8 @@ class Recovery:
         """Without this, leaders that each live shorter than the search would never finish it."""
         await self._deliver(outage, only_searched=True)
         if outage.has_unreported_compaction:
+            if outage.history.known_since() is None:  # The end of the gap is not known yet.
+                return
             self._report_gap(outage, COMPACTED)
         history, reached = outage.history, outage.reached
         until = max(reached.current_at, history.searched_until(before=outage.listed_at) or reached.current_at)
