@@ -57,8 +57,9 @@ class Planner:
             awaits_log = self._has_logs and bundle is not None and details.awaits_log(bundle)
             previous_rules = setup.router.rules(previous) if previous else {}
             for name, sink in setup.sinks.items():
-                failed_at = self._cutoff.new_failure_at(previous, incident, was_routed=sink.route in previous_rules)
-                state, needs_log = states[name], awaits_log and sink.log_lines > 0
+                state, was_routed = states[name], sink.route in previous_rules
+                failed_at = self._cutoff.new_failure_at(previous, incident, state.now, was_routed=was_routed)
+                needs_log = awaits_log and sink.log_lines > 0
                 own = found.with_last_lines(sink.log_lines)
                 decisions.apply_revision(state, incident, own, rules.get(sink.route), failed_at)
                 decisions.hold(state, incident, failed_at, awaits_status=awaits_status, awaits_log=needs_log)

@@ -36,4 +36,4 @@ def test_a_repeat_is_neither_counted_nor_alerted(first, repeats):
     for repeat in repeats:
         after = investigation.add(repeat).only
         assert (after.id, after.cause, after.occurrences) == (before.id, before.cause, before.occurrences)
-        assert AlertCutoff(at(-100)).new_failure_at(before, after, was_routed=True) is None
+        assert AlertCutoff(at(-100)).new_failure_at(before, after, at(0), was_routed=True) is None

@@ -40,7 +40,7 @@ class Simulation:
     def apply(self, new):
         previous, self.incidents[new.pod.name] = self.incidents.get(new.pod.name), new
         failed_at = self._cutoff.new_failure_at(
-            previous, new, was_routed=bool(previous and self._router.rules(previous))
+            previous, new, self.sink_state.now, was_routed=bool(previous and self._router.rules(previous))
         )
         rule = self._router.rules(new).get(self.sink.route)
         decisions.apply_revision(self.sink_state, new, Details(), rule, failed_at)
