@@ -148,9 +148,10 @@ def test_prometheus_answers_every_query_that_we_ship_and_otlp_gets_metrics_and_t
         return [kind.FromString(request.body) for request in collector.requests if request.path == path]
 
     traces = [trace for request in sent("/v1/traces", ExportTraceServiceRequest) for trace in request.resource_spans]
-    spans = {span.name: span for trace in traces for span in trace.scope_spans[0].spans}
-    assert spans.keys() == {"flush", "investigate", "commit", "deliver"}
-    assert spans["commit"].parent_span_id == spans["flush"].span_id
+    spans = [span for trace in traces for span in trace.scope_spans[0].spans]
+    assert {span.name for span in spans} == {"flush", "investigate", "commit", "deliver"}
+    flushes = {span.span_id for span in spans if span.name == "flush"}
+    assert flushes & {span.parent_span_id for span in spans if span.name == "commit"}
     assert "renamed" in {attribute.value.string_value for attribute in traces[0].resource.attributes}
     metrics = sent("/v1/metrics", ExportMetricsServiceRequest)[-1].resource_metrics[0].scope_metrics[0].metrics
     assert {metric.name for metric in metrics} >= {"inquest.incidents", "inquest.watch.lag", "inquest.outbox.age"}

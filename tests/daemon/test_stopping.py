@@ -22,7 +22,7 @@ def silent():
 
 
 def stop_when_connected(silent, *arguments):
-    """Returns the exit code and the last line of the log."""
+    """Returns the exit code and the log."""
     command = [sys.executable, "-m", "collector", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -31,25 +31,25 @@ def stop_when_connected(silent, *arguments):
                 _, log = process.communicate(timeout=8)
         finally:
             process.kill()
-    return process.returncode, log.splitlines()[-1]
+    return process.returncode, log
 
 
 @pytest.mark.parametrize("command", ["run", "record"])
 def test_while_it_connects_to_the_api_server(silent, tmp_path, command):
     path = write_kubeconfig(tmp_path / "config", f"http://127.0.0.1:{silent.getsockname()[1]}", {"token": "t"})
-    database = ["--database", tmp_path / "inquest.db"] if command == "run" else []
-    code, line = stop_when_connected(silent, command, "--kubeconfig", path, *database)
-    assert (code, "stopped before" in line) == (0, True)
+    database = ["--database", tmp_path / "inquest.db", "--listen", "127.0.0.1:0"] if command == "run" else []
+    code, log = stop_when_connected(silent, command, "--kubeconfig", path, *database)
+    assert (code, "stopped before" in log) == (0, True), log
 
 
 async def test_while_it_connects_to_the_database(silent, tmp_path):
     async with serving(api_server) as port:
         path = write_kubeconfig(tmp_path / "config", f"http://127.0.0.1:{port}", {"token": "t"})
         url = f"postgresql://inquest@127.0.0.1:{silent.getsockname()[1]}/inquest"
-        code, line = await asyncio.to_thread(
-            stop_when_connected, silent, "run", "--kubeconfig", path, "--database", url
+        code, log = await asyncio.to_thread(
+            stop_when_connected, silent, "run", "--kubeconfig", path, "--database", url, "--listen", "127.0.0.1:0"
         )
-    assert (code, "stopped before" in line) == (0, True)
+    assert (code, "stopped before" in log) == (0, True), log
 
 
 async def test_a_timeout_of_the_work_itself_is_not_taken_for_a_stop():

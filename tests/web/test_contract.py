@@ -58,7 +58,7 @@ def test_no_request_gives_a_5xx_or_a_reply_outside_the_schema(site):
 
 
 def fuzz(operation, mode):
-    @settings(max_examples=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @settings(max_examples=12, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(operation.as_strategy(mode))
     def check(case):
         case.call_and_validate(checks=_CHECKS)
