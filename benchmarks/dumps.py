@@ -189,9 +189,9 @@ def time_dump(megabytes: int) -> None:
         print(f"json.load: {bare.seconds:.1f} s, peak {humanize.size(bare.peak_bytes)}")
         for release in releases:
             idle, ours = (
-                run("-m", "collector", "analyze", file, "-o", "table", release=release) for file in (empty, path)
+                run("-m", "collector", "analyze", file, "-o", "jsonl", release=release) for file in (empty, path)
             )
-            if (incidents := ours.output.count("memory_limit")) != kills:
+            if (incidents := len(ours.output.splitlines())) != kills:
                 raise RuntimeError(f"{release.name} found {incidents} incidents, so the results are invalid")
             print(
                 f"{release.name}: {ours.seconds:.1f} s ({ours.seconds / bare.seconds:.2f} of json.load), "
