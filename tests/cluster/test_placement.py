@@ -26,7 +26,8 @@ def test_a_random_cluster_on_the_real_scheduler(k):
 def test_the_daemon_keeps_the_sheet_of_a_pod_that_has_since_been_bound(k, daemon):
     running = daemon().ready()
     expected = scenarios.scheduler_three_nodes_three_blockers(k, pause=2)
-    bundle = running.bundle(lambda bundle: bundle["resolved_at"], pod="inference-worker")
+    # The Scheduled event can resolve the incident before the pod's own update arrives.
+    bundle = running.bundle(lambda bundle: bundle["scheduling"]["changes_at_binding"], pod="inference-worker")
     cases.assert_as_expected([bundle], expected, sampled=False)
     scheduling = bundle["scheduling"]
     assert (scheduling["sheet"]["agreement"]["result"], scheduling["changes_at_binding"]) == (
