@@ -73,7 +73,7 @@ _PAIR, _LIST = b"\x92", b"\xdc"  # MessagePack's headers. That of a list is foll
 def is_routine(event: Event) -> bool:
     """Whether the event only matters for a timeline, and shows no failure."""
     is_stop = event.reason == "Killing" and event.text.startswith("Stopping container ")
-    return event.type == "Normal" and (is_stop or event.reason in _ROUTINE) and event.subject.kind == "Pod"
+    return event.type in ("Normal", "") and (is_stop or event.reason in _ROUTINE) and event.subject.kind == "Pod"
 
 
 class NormalEventBuffer:

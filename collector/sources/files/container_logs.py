@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -47,6 +48,23 @@ class ContainerLog:
     is_survived: bool = False  # The log has an out-of-memory error, but goes on. It then has no text.
 
 
+class _Tail:
+    """The end of a text. The parts are joined only once, because a large dump has thousands of them."""
+
+    def __init__(self) -> None:
+        self._parts, self._size = deque[str](), 0
+
+    def add(self, text: str) -> None:
+        if text:
+            self._parts.append(text)
+        self._size += len(text)
+        while self._parts and self._size - len(self._parts[0]) >= _MAX_KEPT:
+            self._size -= len(self._parts.popleft())
+
+    def text(self) -> str:
+        return "".join(self._parts)[-_MAX_KEPT:]
+
+
 class LogFinder:
     """Reads one file's text on its way to the other readers."""
 
@@ -55,7 +73,7 @@ class LogFinder:
         self._path = path
         self._found: list[ContainerLog] = []
         self._dumped: ContainerLog | None = None
-        self._log = self._loose = ""
+        self._log, self._loose = _Tail(), _Tail()
 
     def tap(self, chunks: Iterator[str]) -> Iterator[str]:
         for chunk in chunks:
@@ -63,36 +81,34 @@ class LogFinder:
             for marker in LOG_MARKER.finditer(chunk):
                 self._keep(chunk[at : marker.start()])
                 if self._dumped and len(self._found) < _MAX_LOGS:
-                    self._found += _if_out_of_memory(self._dumped, self._log)
+                    self._found += _if_out_of_memory(self._dumped, self._log.text())
                 namespace, _, pod = marker["pod"].partition("/")
                 started = ContainerLog("", namespace, pod, marker["container"], is_dumped=True)
-                self._dumped, self._log, at = started if marker[1] == "START" else None, "", marker.end()
+                self._dumped, self._log, at = started if marker[1] == "START" else None, _Tail(), marker.end()
             self._keep(chunk[at:])
             yield chunk
 
     def finish(self) -> list[ContainerLog]:
+        loose = self._loose.text()
         if self._path:
             match self._path.parts[-8:]:
                 case ("namespaces", namespace, "pods", pod, container, _, "logs", "previous.log"):
                     owner = ContainerLog("", namespace, pod, container, is_previous=True, is_dumped=True)
-                    self._found += _if_out_of_memory(owner, self._loose)
-        elif not crash_log.may_have_signature(self._loose):
+                    self._found += _if_out_of_memory(owner, loose)
+        elif not crash_log.may_have_signature(loose):
             pass
-        elif len(self._loose) < _MAX_KEPT:
-            for message in _TERMINATION_MESSAGE.findall(self._loose):
+        elif len(loose) < _MAX_KEPT:
+            for message in _TERMINATION_MESSAGE.findall(loose):
                 self._found += _if_out_of_memory(ContainerLog(is_message=True), re.sub(r"(?m)^ +", "", message))
-            for owner, lines in _passages(self._loose):
+            for owner, lines in _passages(loose):
                 self._found += _if_out_of_memory(owner, _without_prose(textwrap.dedent("\n".join(lines))))
         else:
-            *_, (owner, lines) = _passages(self._loose.partition("\n")[2])
+            *_, (owner, lines) = _passages(loose.partition("\n")[2])
             self._found += _if_out_of_memory(owner, "\n".join(lines))
         return self._found[:_MAX_LOGS]
 
     def _keep(self, text: str) -> None:
-        if self._dumped:
-            self._log = (self._log + text)[-_MAX_KEPT:]
-        else:
-            self._loose = (self._loose + text)[-_MAX_KEPT:]
+        (self._log if self._dumped else self._loose).add(text)
 
 
 def _if_out_of_memory(owner: ContainerLog, text: str) -> Iterator[ContainerLog]:

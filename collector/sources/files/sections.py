@@ -141,7 +141,7 @@ def _end_pattern(section_format: SectionFormat, indent: int) -> re.Pattern[str]:
 
 
 def _without_logs(chunks: Iterator[str]) -> Iterator[str]:
-    """`kubectl cluster-info dump` prints container logs between its lists. No chunk ends in_log a marker."""
+    """`kubectl cluster-info dump` prints container logs between its lists. No chunk ends inside a marker."""
     in_log = False
     for chunk in chunks:
         at = 0
