@@ -13,7 +13,7 @@ from collector.util.errors import InquestError
 
 COULD_NOT_RUN = 2
 _INTERRUPTED = 130
-# Each command's module and summary. Modules are imported on demand: the Kubernetes client alone takes half a second.
+# Each command's module and summary. Modules are imported on demand: all of them together take over a second.
 _COMMANDS = {
     "run": ("run", "Watch a cluster, and store and serve its incidents."),
     "serve": ("serve", "Serve incidents from a database or files, without watching a cluster."),

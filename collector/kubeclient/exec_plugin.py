@@ -1,7 +1,4 @@
-"""Runs a kubeconfig's credential plugin, and keeps the credential until it expires or is rejected.
-
-The Kubernetes client's runner passes no cluster, hides the plugin's prompts, and cannot stop a plugin that hangs.
-"""
+"""Runs a kubeconfig's credential plugin, and keeps the credential until it expires or is rejected."""
 
 import asyncio
 import base64
@@ -85,7 +82,7 @@ async def _credential(plugin: Entry, cluster: Entry) -> _Status:
     env["KUBERNETES_EXEC_INFO"] = json.dumps(
         {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
     )
-    output = await _run(name, plugin, env, is_interactive=is_interactive)
+    output = await run_command(name, plugin, env, is_interactive=is_interactive)
     with suppress(ValueError):
         status = msgspec.json.decode(output, type=_ExecCredential).status
         if status.token or (status.client_certificate_data and status.client_key_data):
@@ -93,7 +90,7 @@ async def _credential(plugin: Entry, cluster: Entry) -> _Status:
     raise CredentialsError(f"{name} printed no ExecCredential with a token, or with a certificate and its key; {_FIX}")
 
 
-async def _run(name: str, plugin: Entry, env: dict[str, str], *, is_interactive: bool) -> bytes:
+async def run_command(name: str, plugin: Entry, env: dict[str, str], *, is_interactive: bool) -> bytes:
     """On a terminal the plugin shows its prompts, and must stay in the foreground process group to read answers."""
     has_terminal = _is_terminal(sys.stderr)
     try:

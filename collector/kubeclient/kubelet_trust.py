@@ -102,8 +102,8 @@ class KubeletCredentials:
         except CredentialsError as error:
             raise Unreachable(str(error)) from None
         bundle = await self._bundle.get() if verify else ""
-        if self._tls_inputs != (inputs := (credentials.identity, bundle)):
-            self._tls, self._tls_inputs = credentials.kubelet_tls(verify=verify), inputs
+        if self._tls_inputs != (inputs := (credentials.settings, bundle)):
+            self._tls, self._tls_inputs = credentials.settings.tls_context(verify=verify), inputs
             if bundle:
                 self._tls.load_verify_locations(cadata=bundle)
                 # As in Go, a bundle may hold an intermediate CA without its root.

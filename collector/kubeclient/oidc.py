@@ -1,7 +1,4 @@
-"""The kubeconfig's `oidc` auth provider: refreshes the ID token, and saves the new tokens for kubectl.
-
-The Kubernetes client's provider does not verify the issuer's certificate.
-"""
+"""The kubeconfig's `oidc` auth provider: refreshes the ID token, and saves the new tokens for kubectl."""
 
 import base64
 import logging

@@ -21,6 +21,7 @@ from collector.util.health import Health
 from collector.web import oidc_settings
 from collector.web.app import create_app
 from collector.web.authentication import Authenticator, StaticToken
+from collector.web.kubernetes_auth import open_authenticator
 from collector.web.listener import Listener
 from collector.web.oidc_settings import OidcSettings
 from collector.web.sessions import Sessions
@@ -92,9 +93,6 @@ class WebServer:
             store, sessions = Reader(pool), Sessions(SessionStore(pool), self._settings.session_lifetime)
             authenticator: Authenticator | None = self._static_token
             if self._auth == "kubernetes":
-                # Imported here, because the Kubernetes client is slow to load.
-                from collector.web.kubernetes_auth import open_authenticator
-
                 authenticator = await stack.enter_async_context(open_authenticator(kubeconfig, context, cluster, store))
             provider = None
             if self._provider_tls:

@@ -5,6 +5,7 @@ import os
 import shutil
 from contextlib import aclosing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -59,6 +60,51 @@ async def test_files_are_merged_as_kubectl_merges_them(tmp_path):
     paths = os.pathsep.join(str(tmp_path / name) for name in ("empty", "absent", "users/config", "config"))
     async with aclosing(Credentials(paths, None)) as loaded:
         assert await loaded.headers() == {"Authorization": "Bearer first"}
+
+
+@pytest.mark.parametrize("inline", [["crt"], ["key"], ["crt", "key"]])
+async def test_a_certificate_and_its_key_are_each_inline_or_in_a_file(
+    client, server_tls, pki, inline, tmp_path_factory
+):
+    user = {}
+    for field, suffix in (("client-certificate", "crt"), ("client-key", "key")):
+        path = pki / f"old.{suffix}"
+        data = base64.b64encode(path.read_bytes().strip()).decode()
+        user |= {f"{field}-data": data} if suffix in inline else {field: str(path)}
+    scratch = tmp_path_factory.mktemp("scratch")
+    async with serving(whoami, server_tls) as port, client(f"https://127.0.0.1:{port}", user) as api:
+        with mock.patch("tempfile.tempdir", str(scratch)):
+            assert await api.read("/", limit=99) == b"old"
+    assert list(scratch.iterdir()) == []
+
+
+def gcp(**config):
+    command = {"cmd-path": "echo", "cmd-args": """'{"credential": {"access_token": "new"}}'"""}
+    return {"auth-provider": {"name": "gcp", "config": command | config}}
+
+
+@pytest.mark.parametrize(
+    ("user", "header"),
+    [
+        ({"username": "me", "password": "secret"}, "Basic bWU6c2VjcmV0"),
+        ({"token": "t\n", "username": "me", "password": "secret"}, "Bearer t"),
+        (gcp(), "Bearer new"),
+        (gcp(**{"access-token": "stored", "expiry": "2020-01-01T00:00:00Z"}), "Bearer new"),
+        (gcp(**{"access-token": "stored", "expiry": "2999-01-01T00:00:00.123456789+02:00"}), "Bearer stored"),
+    ],
+)
+async def test_each_kind_of_user_gives_its_header(client, user, header):
+    async with client(user=user) as api:
+        assert await api.credentials.headers() == {"Authorization": header}
+
+
+@pytest.mark.parametrize("content", [None, b"", b"no certificate"])
+async def test_an_unusable_authority_is_an_error_and_does_not_trust_the_systems(client, tmp_path, content):
+    if content is not None:
+        (tmp_path / "unusable.crt").write_bytes(content)
+    async with client("https://127.0.0.1:1", certificate_authority="unusable.crt") as api:
+        with pytest.raises(CredentialsError, match="cannot use the kubeconfig"):
+            await api.credentials.headers()
 
 
 def plugin(folder, script="", status=None, **settings):

@@ -65,7 +65,7 @@ async def view(kubeconfig: str | None, context: str | None, paths: Sequence[Path
     if paths:
         yield _FileView(paths)
         return
-    # Imported here, because the Kubernetes client is slow to load.
+    # Imported here, because aiohttp is slow to load.
     from collector.sources.live.list_once import list_cluster
 
     async with list_cluster(kubeconfig, context) as lister:

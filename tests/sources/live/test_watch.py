@@ -4,7 +4,6 @@ from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
-from kubernetes_asyncio.config import incluster_config
 
 from collector.kube.resources import BY_NAME, EVENTS, PODS
 from collector.kubeclient import credentials
@@ -307,8 +306,8 @@ async def test_a_rotated_token_file_is_read_again(watch, tmp_path, monkeypatch):
 async def test_in_a_pod_the_service_account_is_used(tmp_path, monkeypatch):
     self_signed(tmp_path)
     (tmp_path / "token").write_text("of-the-pod\n")
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "tls.crt"))
+    (tmp_path / "tls.crt").rename(tmp_path / "ca.crt")
+    monkeypatch.setattr("collector.kubeclient.server_settings.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.delenv("KUBECONFIG")
     for name, value in {"HOME": tmp_path, "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": 1}.items():
         monkeypatch.setenv(name, str(value))
