@@ -59,7 +59,9 @@ class SimulatedCluster:
 
     def page(self, resource: str, start: int, limit: int) -> list[str]:
         """One page of the current state. Pages are consistent only if the cluster does not change between them."""
-        common, span = {"version": self.version, "now": _timestamp(self._clock())}, slice(start, start + limit)
+        # An object that is newer than the watch's last line would look like a stalled watch.
+        version = log[-1].version if (log := self.logs.get(resource)) else 1
+        common, span = {"version": version, "now": _timestamp(self._clock())}, slice(start, start + limit)
         match resource:
             case "pods":
                 return [json_templates.RUNNING % (pod | common) for pod in self.pods[span]]

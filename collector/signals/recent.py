@@ -11,6 +11,7 @@ import msgspec
 
 from collector.signals.sample import Sample
 from collector.signals.series import SeriesSet, TimeRange, TimeSeries
+from collector.util.compression import compress_small
 
 SAMPLES_PER_NODE = 2000
 # Covers the series before a failure, and a few minutes for the failure to be reported.
@@ -137,14 +138,8 @@ def _pack(sample: Sample, at: float, previous: _Layout) -> _PackedSample:
         arrived=arrived,
         lag=arrived - max(times[: len(sample.available)]) if sample.available else None,
         layout=_layout_of(sample, tuple(map(tuple, groups)), previous),
-        compressed_points=_compress(_encode((times, values))),
+        compressed_points=compress_small(_encode((times, values))),
     )
-
-
-def _compress(data: bytes) -> bytes:
-    """Clearing zlib's default tables would take longer than the rest of the work."""
-    compressor = zlib.compressobj(1, wbits=12, memLevel=4)
-    return compressor.compress(data) + compressor.flush()
 
 
 def _layout_of(sample: Sample, series: tuple[tuple[str, ...], ...], previous: _Layout) -> _Layout:

@@ -21,6 +21,7 @@ from collector.state.members import Members
 from collector.state.node_history import NodeHistory
 from collector.state.objects import ObjectStore
 from collector.state.owner_revisions import OwnerRevision, revision_in
+from collector.state.pod_names import PodNames
 from collector.state.queues import QueueState
 from collector.state.replicas.tracker import ReplicaTracker
 from collector.state.template_history import TemplateHistory
@@ -54,12 +55,8 @@ class ClusterState:
         self.revisions: dict[str, OwnerRevision] = {}  # By the UID of a ReplicaSet that exists.
         self.owner_labels: dict[str, dict[str, str]] = {}  # Only of those that name a Kueue queue.
         self.controller_labels = ControllerLabels()
-        self._same_name_pods: dict[str, tuple[str, ...]] = {}  # The UIDs that have had a namespace and name.
+        self.pod_names = PodNames()
         self._owners_gone: dict[str, datetime] = {}
-
-    def add_pod_name(self, name: str, uid: str) -> None:
-        if uid and uid not in (known := self._same_name_pods.get(name, ())):
-            self._same_name_pods[name] = (*known, uid)
 
     def add_node_history(self, name: str, update: NodeHistory) -> bool:
         """Returns whether anything was new."""
@@ -115,7 +112,7 @@ class ClusterState:
         return (self.pods[key] for key in self.inventory.of_controller[controller_uid]) if controller_uid else iter(())
 
     def same_name_pods(self, name: str) -> tuple[str, ...]:
-        return self._same_name_pods.get(name, ())
+        return self.pod_names.uids(name)
 
     def gaps_of(self, namespace: str, node: str | None) -> Iterable[Gap]:
         return (gap for gap in self.gaps.values() if gap.namespace in (None, namespace) and gap.node in (None, node))
@@ -132,11 +129,7 @@ class ClusterState:
             del self._owners_gone[uid], self.top_owners[uid]
             self.owner_labels.pop(uid, None)
             self.controller_labels.forget(uid)
-        for name in [name for name, uids in self._same_name_pods.items() if len(uids) > 1 or uids[0] not in self.pods]:
-            if remembered := tuple(uid for uid in self._same_name_pods[name] if uid in self.pods or has_evidence(uid)):
-                self._same_name_pods[name] = remembered
-            else:
-                del self._same_name_pods[name]
+        self.pod_names.forget(self.pods, has_evidence)
         self.nodes = {name: node for name, node in self.nodes.items() if not node.was_deleted_before(gone_before)}
         for node in self.nodes.values():
             if node.kills and node.kills[0].at < now - _EVENT_TTL:

@@ -51,32 +51,13 @@ class Measurer:
 
     def observe(self, observation: Observation) -> None:
         """Call this after the investigator has observed it."""
-        at = observation.at
         match observation:
-            case Change(object=Pod(metadata=meta) as pod):
-                record = self._pods[meta.uid or f"{meta.namespace or 'default'}/{meta.name}"]
-                # An update that arrives out of order does not show the pod's current state.
-                if record.at == at:
-                    self.meter.add_pod(pod, record, observation)
-                    if self.measures_capacity:
-                        self.gpus.add_pod(pod, record, at)
-                        if not self.starts.is_finished(record.key):
-                            self.starts.add_pod(pod, record, *workload_of(record, self._state)[1:])
-                            self.gpu_spans.add_pod(record)
-            case Change(object=Node() as node):
-                self.gpus.add_node(node, at, dumped=observation.dumped)
-            case Change(object=Event()):
-                pass
-            case Change(object=item):
-                if isinstance(item, JobObject):
-                    self.gpu_spans.add_job(item, observation)
-                elif isinstance(item, PartialObjectMetadata) and observation.resource.kind == "Job":
-                    self._owners.add_batch_job(item.metadata)
-                self.gpus.mark_changed(at)
+            case Change():
+                self._on_change(observation)
             case Listed():
-                self.gpus.mark_changed(at)
+                self.gpus.mark_changed(observation.at)
             case Sampled():
-                self.meter.add_readings(observation.readings, at)
+                self.meter.add_readings(observation.readings, observation.at)
             case UsageHistory():
                 self.meter.add_history(observation)
 
@@ -98,3 +79,29 @@ class Measurer:
         self.starts.forget(self._pods)
         self.gpu_spans.forget()
         self._owners.forget()
+
+    def _on_change(self, change: Change) -> None:
+        item = change.object
+        if isinstance(item, Pod):
+            self._on_pod(item, change)
+        elif isinstance(item, Node):
+            self.gpus.add_node(item, change.at, dumped=change.dumped)
+        elif not isinstance(item, Event):
+            if isinstance(item, JobObject):
+                self.gpu_spans.add_job(item, change)
+            elif isinstance(item, PartialObjectMetadata) and change.resource.kind == "Job":
+                self._owners.add_batch_job(item.metadata)
+            self.gpus.mark_changed(change.at)
+
+    def _on_pod(self, pod: Pod, change: Change) -> None:
+        meta = pod.metadata
+        record = self._pods[meta.uid or f"{meta.namespace or 'default'}/{meta.name}"]
+        # An update that arrives out of order does not show the pod's current state.
+        if record.at != change.at:
+            return
+        self.meter.add_pod(pod, record, change)
+        if self.measures_capacity:
+            self.gpus.add_pod(pod, record, change.at)
+            if not self.starts.is_finished(record.key):
+                self.starts.add_pod(pod, record, *workload_of(record, self._state)[1:])
+                self.gpu_spans.add_pod(record)

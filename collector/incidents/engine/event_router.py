@@ -42,7 +42,7 @@ class EventRouter:
         if is_routine and not cache.normal_events.accepts(raw, at):
             return
         if is_routine and (pod := cache.normal_events.put(raw, at, self.redactor)):
-            self.updates.pod_name_seen(f"{pod.namespace}/{pod.name}", uid)
+            self.updates.pod_name_seen(pod.namespace, pod.name, uid)
             return
         event = ObservedEvent.of(raw, at, self.redactor)
         about = event.subject
@@ -64,7 +64,7 @@ class EventRouter:
                 cache.open(update.key, update.about)
             self.updates.merge(update)
         if about.kind == "Pod":
-            self.updates.pod_name_seen(f"{about.namespace}/{about.name}", uid)
+            self.updates.pod_name_seen(about.namespace, about.name, uid)
             if not is_routine and uid in self.state.members.named_by:
                 self.jobs.pod(self.state.pods[uid])
 
@@ -86,4 +86,4 @@ class EventRouter:
         if not ((pod := self.state.pods.get(update.key)) and report_trust.is_misplaced(report, pod)):
             self.cache.open(update.key, update.about)
             self.updates.merge(FailureRecord(key=update.key, kernel_reports=[report]))
-            self.updates.pod_name_seen(update.qualified_name, update.about.uid)
+            self.updates.pod_name_seen(update.about.namespace, update.about.name, update.about.uid)

@@ -115,7 +115,7 @@ class Investigator:
             self._cache.open(record.key, record.about)
             self._load(record.key, record)
             if record.about.kind == "Pod":  # A pod that is gone must keep the events that name it without its UID.
-                self.state.add_pod_name(record.qualified_name, record.about.uid)
+                self.state.pod_names.add(record.about.namespace, record.about.name, record.about.uid)
         self._resumed = [record.key for record in taken]
         (self._queue.add if only_if_observed else self._queue.add_background)(self._resumed)
 

@@ -42,7 +42,7 @@ class PodRouter:
         if changed_since:
             queue.add(self.sheets.invalidate(changed_since))
         if old is None or change.deleted:
-            self.updates.pod_name_seen(new.qualified_name, new.uid)
+            self.updates.pod_name_seen(new.namespace, new.name, new.uid)
         if has_moved_on := (old is None or _lifecycle(old) != _lifecycle(new)):
             queue.notify(("sibling", new.controller_uid))
             self.disruptions.update_pod(old, new)

@@ -52,11 +52,10 @@ class Updates:
             else:
                 self.queue.add_background([key])
 
-    def pod_name_seen(self, qualified_name: str, uid: str) -> None:
+    def pod_name_seen(self, namespace: str, name: str, uid: str) -> None:
         """Tracks which pods an event without a UID can refer to."""
-        self.state.add_pod_name(qualified_name, uid)
-        if qualified_name in self.cache.entries:
-            namespace, _, name = qualified_name.partition("/")
+        self.state.pod_names.add(namespace, name, uid)
+        if (qualified_name := f"{namespace}/{name}") in self.cache.entries:
             for candidate in self.state.same_name_pods(qualified_name):
                 self.cache.open(candidate, ObjectReference("Pod", namespace, name, candidate))
         if self.cache.get(qualified_name):

@@ -92,20 +92,11 @@ class Sampler:
 
     def on_watch(self, observation: Observation) -> None:
         """Tracks which nodes exist, and on which of them a container has just started or failed."""
-        match observation:
-            case Change(object=Pod() as pod, at=at):
-                if shows_failure(pod) and at - (pod.latest_time() or at) < _RECENT:
-                    self._boost(pod.spec.node_name)
-            case Change(object=Event() as event, at=at):
-                if event.reason in _BOOST_REASONS and at - (event.latest_time() or at) < _RECENT:
-                    self._boost(event.subject.name if event.subject.kind == "Node" else event.host)
-            case Change(object=Node() as node) if observation.deleted:
-                self._remove(node.metadata.name)
-            case Change(object=Node() as node):
-                self._update(node, observation.at)
-            case Listed(resource="nodes"):
-                for name in [name for name, known in self._nodes.items() if known.seen_at < observation.at]:
-                    self._remove(name)
+        if isinstance(observation, Change):
+            self._on_change(observation)
+        elif isinstance(observation, Listed) and observation.resource == "nodes":
+            for name in [name for name, known in self._nodes.items() if known.seen_at < observation.at]:
+                self._remove(name)
 
     async def run(self) -> None:
         async with aclosing(self._kubelets), asyncio.TaskGroup() as tasks:
@@ -114,6 +105,19 @@ class Sampler:
                 self._node_added.clear()
                 for node in self._nodes.values():
                     node.task = node.task or tasks.create_task(self._sample_forever(node))
+
+    def _on_change(self, change: Change) -> None:
+        item, at = change.object, change.at
+        if isinstance(item, Pod):
+            if shows_failure(item) and at - (item.latest_time() or at) < _RECENT:
+                self._boost(item.spec.node_name)
+        elif isinstance(item, Event):
+            if item.reason in _BOOST_REASONS and at - (item.latest_time() or at) < _RECENT:
+                self._boost(item.subject.name if item.subject.kind == "Node" else item.host)
+        elif isinstance(item, Node) and change.deleted:
+            self._remove(item.metadata.name)
+        elif isinstance(item, Node):
+            self._update(item, at)
 
     def _update(self, view: Node, at: datetime) -> None:
         node = self._nodes.setdefault(view.metadata.name, SampledNode(view.metadata.name, at))

@@ -115,7 +115,8 @@ class PodStartTracker:
         return starts
 
     def forget(self, pods: dict[str, PodRecord]) -> None:
-        self._stages = {key: stage for key, stage in self._stages.items() if key in pods}
+        for key in [key for key in self._stages if key not in pods]:
+            del self._stages[key]
 
     def _add_members(self, gang: JobName, bundle: Bundle, cause: str) -> None:
         """The pods of a gang have no incidents of their own."""

@@ -14,6 +14,7 @@ import msgspec
 from collector.state.losses import USAGE, Losses
 from collector.usage.envelopes.record import READING_WIDTH, Origin, UsageDelta, UsagePeriod, WorkloadKey
 from collector.usage.envelopes.template import Template
+from collector.util.compression import compress_small
 
 # A reading takes 60 bytes. Above this count the oldest are dropped, which leaves a gap.
 MAX_BUFFERED = 1_000_000
@@ -40,7 +41,7 @@ class ReadingSource(msgspec.Struct, gc=False):
 
 
 def pack(template: Template) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(template), 1)
+    return compress_small(msgspec.msgpack.encode(template))
 
 
 def unpack(packed: bytes) -> Template:

@@ -113,7 +113,8 @@ class UsageMeter:
         return iter(groups.values())
 
     def forget(self) -> None:
-        self._pods = {key: metered for key, metered in self._pods.items() if key in self._state.pods}
+        for key in [key for key in self._pods if key not in self._state.pods]:
+            del self._pods[key]
         self._templates = {metered.template_key: metered.template for metered in self._pods.values()}
         self.sightings.forget()
         # Readings that still have no pod are from namespaces that are not watched.
