@@ -11,7 +11,6 @@ from collector.usage.capacity.stats import FailureCount, Failures, StatsPeriod
 from collector.util import humanize
 
 Filters = Mapping[str, object]
-_KEPT_FILTERS = ("cluster", "namespace", "workload", "team")
 _WAITS = tuple(cause for cause in Cause if cause.is_wait)
 
 
@@ -35,7 +34,7 @@ def notes(report: Failures) -> Iterator[str]:
 
 def tables(report: Failures, given: Filters | None = None) -> dict[str, Table]:
     """`given` has the page's filters, which each link keeps."""
-    filters = {name: value for name, value in (given or {}).items() if name in _KEPT_FILTERS}
+    filters = linking.subject_filters(given or {})
     lists = {"team": report.by_team, "workload": report.by_workload, "node": report.by_node, "cause": report.by_cause}
     return {f"By {field}": _table(report, field, counts, filters) for field, counts in lists.items()}
 

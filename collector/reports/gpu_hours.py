@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from collector.reports.linking import Link, Target
+from collector.incidents.model.causes import Cause
+from collector.reports.linking import Link, Target, to_incidents
 from collector.reports.table import Table, and_more, duration_cell
 from collector.usage.capacity.cards import UNKNOWN_MODEL
 from collector.usage.capacity.gpu_hours import FIGURES, GpuFigure, GpuFigures, GpuHours, GpuHoursReport
@@ -10,6 +11,8 @@ from collector.usage.capacity.stats import Stats
 from collector.util import humanize
 
 _TITLES = dict(zip(FIGURES, ("Stranded", "In a queue", "For a node", "Lost to preemption"), strict=True))
+# The incidents behind each figure. A GPU is stranded while a pod is unschedulable.
+_CAUSES = (Cause.UNSCHEDULABLE, Cause.QUEUED, Cause.UNSCHEDULABLE, Cause.PREEMPTED)
 _SHOWN_TEAMS, _TEAMS_OF_A_CAUSE = 20, 3
 
 
@@ -29,7 +32,8 @@ def by_team(report: GpuHoursReport, filters: Mapping[str, object] | None = None)
     return Table(("Team", *_TITLES.values()), rows, and_more(len(report.by_team) - _SHOWN_TEAMS, ", which JSON has"))
 
 
-def by_cause(report: GpuHoursReport) -> Table:
+def by_cause(report: GpuHoursReport, filters: Mapping[str, object] | None = None) -> Table:
+    """`filters` select the incidents of the report's subject and period."""
     is_priced, rows = report.total.stranded.priced_cost is not None, list[Sequence[object]]()
     for index, (title, figure) in enumerate(zip(_TITLES.values(), _figures(report.total), strict=True)):
         for cause, hours in figure.by_cause.items():
@@ -38,7 +42,8 @@ def by_cause(report: GpuHoursReport) -> Table:
             shown = [f"{name} {number(amount)}" for name, amount in teams[:_TEAMS_OF_A_CAUSE]]
             names = ", ".join(filter(None, (*shown, and_more(len(teams) - len(shown)))))
             cost = [cost_cell(hours.cost, hours.priced_cost)] * is_priced
-            rows.append((title, cause, number(hours.gpu_hours), *cost, names))
+            figure_name = Link(title, to_incidents(cause=_CAUSES[index], **filters or {}))
+            rows.append((figure_name, cause, number(hours.gpu_hours), *cost, names))
     return Table(("Figure", "Cause", "GPU-hours", *["Cost"] * is_priced, "Teams"), rows)
 
 

@@ -62,6 +62,11 @@ def to_own_workload(incident: Incident) -> Target | None:
     return to_workload(incident.namespace, workload, cluster=incident.cluster) if workload else None
 
 
+def subject_filters(given: Mapping[str, object]) -> dict[str, object]:
+    """The filters of the stats page that a list of incidents also takes, apart from the period."""
+    return {name: value for name, value in given.items() if name in ("cluster", "namespace", "workload", "team")}
+
+
 def between(since: datetime, until: datetime) -> dict[str, str]:
     """Keeps the fractions of a second, so that a count and the list behind it cover the same period."""
     return {name: at.isoformat().replace("+00:00", "Z") for name, at in (("since", since), ("until", until))}

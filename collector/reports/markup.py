@@ -11,7 +11,7 @@ from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
-from collector.reports.linking import Link
+from collector.reports.linking import KnownNames, Link
 from collector.util import humanize
 
 # As `humanize.timestamp` writes it, and not inside a path, a label's value or a name.
@@ -24,14 +24,13 @@ def time(at: datetime) -> Markup:
 
 
 @pass_context
-def linked(context: Context, value: object, *, lists_nodes: bool = False) -> object:
+def linked(context: Context, value: object, names: KnownNames | None = None, *, lists_nodes: bool = False) -> object:
     """Draws a `Link`, or else links the names and marks the times in the text. Leaves other values as they are."""
-    href, names = context.get("link"), context.get("known_names")
+    href, names = context.get("link"), names or context.get("known_names")
     if href is None or not isinstance(value, str):
         return value
-    is_plain = names is not None and not isinstance(value, Link)
     html = []
-    for piece in names.split(value, lists_nodes=lists_nodes) if is_plain else [value]:
+    for piece in names.split(value, lists_nodes=lists_nodes) if names and not isinstance(value, Link) else [value]:
         text = _with_times(humanize.printable(piece))
         if isinstance(piece, Link):
             text = Markup('<a href="{}">{}</a>').format(href(*piece.target.path, **piece.target.parameters), text)

@@ -163,6 +163,9 @@ class Reader:
     async def forecasts(self, filters: Filter, *, outcomes: Sequence[Outcome] = (), limit: int) -> Forecasts:
         return await forecasts.read(self._search(filters), outcomes, limit, clock.now())
 
+    async def missed_by_forecasts(self, filters: Filter, *, limit: int) -> list[Incident]:
+        return await self._restrict(await forecasts.read_missed(self._search(filters), limit))
+
     async def changes(self, filters: Filter, after: int, head: int) -> list[StreamEvent]:
         events = await self.feed.read(self._search(filters), after, head)
         restricted = await self._restrict([event.incident for event in events if event.incident])

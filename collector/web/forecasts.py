@@ -18,6 +18,7 @@ _PARAMETERS = {
     "outcome": text_parameter("List only the forecasts with this outcome. May be repeated.", enum=list(Outcome)),
     "limit": limit_parameter(DEFAULT_LIMIT, MAX_LIMIT),
 }
+_MISSED_SHOWN = 25
 
 operations = Operations()
 
@@ -33,4 +34,5 @@ async def page(request: web.Request) -> web.Response:
     reader, query = await reader_for(request), QueryParameters.of(request, (*FILTERS, *_PARAMETERS))
     reply, unsampled = await list_forecasts(request, reader, query), await reader.unsampled(clock.now())
     context: dict[str, Any] = {"reply": reply, "given": query.given, "unsampled": unsampled, "outcomes": list(Outcome)}
-    return await render(request, "forecasts.html", wording=wording, max_limit=MAX_LIMIT, **context)
+    missed = await reader.missed_by_forecasts(query.filter(), limit=_MISSED_SHOWN) if reply.score.missed else []
+    return await render(request, "forecasts.html", missed=missed, wording=wording, max_limit=MAX_LIMIT, **context)

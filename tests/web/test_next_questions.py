@@ -102,6 +102,34 @@ def test_an_open_forecast_is_on_the_overview_and_on_the_pages_of_its_node_victim
     expect(page.locator(":target")).to_have_id("f30")
 
 
+@pytest.mark.slow(seconds=3)
+def test_the_forecasts_page_shows_a_new_forecast_by_itself(page, empty):
+    page.clock.install()
+    page.goto(f"{empty.url}/forecasts")
+    expect(page.get_by_role("status")).to_have_text("● Updates every 10 s")
+    add_open_forecasts(empty.location, 30)
+    page.clock.fast_forward(10_000)
+    expect(page.locator("#f30")).to_contain_text("web/quiet")
+
+
+def test_the_count_of_missed_incidents_leads_to_them_and_a_cut_list_says_so(empty):
+    in_thread(add_forecasts, empty.location, "test")
+    before = len(parse(empty.page("/forecasts").text).all("#missed", "li"))
+    kills = [incident(f"sudden-{number}", number, namespace="late") for number in range(27)]
+    add(empty.location, *kills, incident("waiting", namespace="late", cause="unschedulable"))
+    text = empty.page("/forecasts?namespace=late").text
+    links = [link.attributes["href"] for link in parse(text).all("#missed", "a")]
+    assert (before, links) == (0, [f"/incidents/{kill.id}" for kill in kills[:1:-1]])
+    assert '<a href="#missed">27</a>' in text
+    assert "Showing the newest 25 of 27." in text
+
+
+def test_the_names_in_a_rows_summary_are_links(empty):
+    add(empty.location, incident("web", summary="Pod shop/web failed on node node-1.", node="node-1"))
+    links = [link.attributes["href"] for link in parse(empty.page("/").text).all(".summary", "a")]
+    assert links == ["/?cluster=test&namespace=shop&pod=web", "/nodes/node-1?cluster=test"]
+
+
 def test_the_notice_has_the_soonest_forecasts_and_says_that_there_are_more(empty):
     add_open_forecasts(empty.location, 30, 10, 20)
     links = [link.attributes["href"] for link in parse(empty.page("/").text).all(".forecast", "a")]

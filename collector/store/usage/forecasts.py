@@ -11,13 +11,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.forecasts import scoring, wording
 from collector.forecasts.model import CONFIRMED_BY, SCORED_CAUSES, Forecast, Forecasts, ForecastScore, Outcome
-from collector.incidents.model.bundle import Bundle
+from collector.incidents.model.bundle import Bundle, Incident
 from collector.query.filters import storable
 from collector.store.batch import ForecastChange
 from collector.store.db import tables
 from collector.store.db.database import Row, chunked, upsert
 from collector.store.db.packing import pack, unpack
 from collector.store.db.search import Condition, Search
+from collector.store.incidents import listing
 from collector.store.incidents.documents import load
 
 _forecasts, _incidents = tables.forecasts.c, tables.incidents.c
@@ -75,6 +76,14 @@ async def read(search: Search, outcomes: Collection[Outcome], limit: int, now: d
     )
     forecasts = [wording.as_seen_by(_unpacked(*row), search.scope) for row in documents]
     return Forecasts(forecasts, sum(counts[wanted] for wanted in set(outcomes)) if outcomes else len(rows), score)
+
+
+async def read_missed(search: Search, limit: int) -> list[Incident]:
+    """The newest of the incidents that the score counts as missed."""
+    async with search.database.transaction() as connection:
+        extra = _is_not_foretold() if await _exists(connection) else []
+    rows = await listing.newest(search.with_filters(causes=SCORED_CAUSES), limit, None, *extra)
+    return await listing.load(search, [row.id for row in rows], Incident)
 
 
 async def _exists(connection: AsyncConnection) -> bool:

@@ -5,6 +5,8 @@ const REFRESH_PAUSE_MS = 1000;
 const RECONNECT_MS = 3000;
 // Refresh even without a new incident, because gaps, coverage and ages also change.
 const IDLE_REFRESH_MS = 60000;
+// For a page whose content is in no stream.
+const POLL_MS = 10000;
 const TIME_FIELDS = "form.filters :is([name$=since], [name$=until], [name=began])";
 const WITHOUT_ZONE = /^(\d{4}-\d\d-\d\d)(?:[T ]+(\d\d:\d\d(?::\d\d(?:\.\d+)?)?))?$/i;
 const IN_UTC = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d)?)(\.\d+)?Z?$/;
@@ -199,6 +201,18 @@ function followStream(live) {
   refreshLoop();
 }
 
+function poll() {
+  const status = document.getElementById("connection");
+  const show = (isWorking) => (status.textContent = isWorking ? `● Updates every ${POLL_MS / 1000} s` : "○ Not updating");
+  async function loop() {
+    if (hasSelection()) status.textContent = "○ Paused while text is selected";
+    else if (!document.hidden) show(await refresh().then(() => true, () => false));
+    setTimeout(loop, POLL_MS);
+  }
+  show(true);
+  setTimeout(loop, POLL_MS);
+}
+
 document.addEventListener("DOMContentLoaded", () => {
   addSwitch("zone", () => (zone = zone === "utc" ? "local" : "utc"));
   addSwitch("theme", () => (root.dataset.theme = { auto: "dark", dark: "light" }[root.dataset.theme] ?? "auto"));
@@ -207,5 +221,6 @@ document.addEventListener("DOMContentLoaded", () => {
   showTimes();
   showTimeFields();
   document.querySelectorAll("form.filters").forEach(prepareForm);
-  if (live) followStream(live);
+  if (live?.dataset.stream) followStream(live);
+  else if (live) poll();
 });

@@ -16,6 +16,7 @@ from collector.store.writer import Writer
 from collector.usage.capacity.gpu_hours import FIGURES
 from lab import queues as q
 from tests.support import devices, objects, queues
+from tests.support.documents import parse
 from tests.support.placing import check
 from tests.support.site import Site, output, write
 from tests.support.usage import feed
@@ -190,6 +191,15 @@ async def test_claims_count_with_the_model_that_they_select_or_held(store):
     )
     total = (await stats(store)).gpu_hours.total
     assert (hours(total.preempted.by_model), hours(total.for_node.by_model)) == ({"L4": 4}, {"H100": 12})
+
+
+def test_each_figure_on_the_page_leads_to_its_incidents(tmp_path):
+    with Site(write(tmp_path / "inquest.db", lambda writer: feed(writer, *example()))) as site:
+        links = {link.text: link.attributes["href"] for link in parse(site.page("/stats").text).all("a")}
+        figures = ("In a queue", "For a node", "Lost to preemption")
+        found = [site.get(f"/api/v1/incidents{links[figure][1:]}").json["incidents"] for figure in figures]
+        assert [{item["cause"] for item in items} for items in found] == [{"queued"}, {"unschedulable"}, {"preempted"}]
+        assert site.page(links["See the scheduler's rejections in this period"]).status == 200
 
 
 @pytest.mark.slow(seconds=2)
