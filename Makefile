@@ -6,6 +6,8 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope
 # One lock serves every platform and Python version. The header would record the command, with any index's address.
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-strip-extras --no-header
 BUILD_REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
+# These tests mostly run commands, databases and servers on loopback.
+NOT_FAST := agent alerts cli client cluster daemon deploy doctor fuzzing kubeclient mcp node pipeline reports sources/live store web
 
 .PHONY: demo run test test-fast test-node test-deploy lock rbac manifests lint format chaos benchmark freeze golden docs fuzz
 
@@ -19,7 +21,7 @@ test: lint
 	$(PYTEST) -n 5 $(ARGS)
 
 test-fast: $(VENV)/installed-dev
-	$(PYTEST) --fast -n 3 $(ARGS)
+	$(PYTEST) --fast -n 2 $(addprefix --ignore=tests/,$(NOT_FAST)) $(ARGS)
 
 test-node: $(VENV)/installed-dev
 	$(BIN)/pytest -m node -v $(ARGS)

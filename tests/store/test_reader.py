@@ -66,6 +66,7 @@ async def results(reader, known):
             WorkloadKey("shop", "Deployment", "checkout"), (), FixQuestion(at(10**8))
         ),
         "forecasts": (await reader.forecasts(ALL, limit=5)).forecasts,
+        "missed_by_forecasts": await reader.missed_by_forecasts(ALL, limit=5),
         "measured_namespaces": await reader.measured_namespaces("demo"),
         "pending": (await reader.pending(ALL, EVER)).by_cause,
         "gpu_levels": await reader.gpu_levels("demo", EVER),
@@ -120,6 +121,6 @@ async def test_every_query_that_returns_incidents_hides_the_pods_of_other_namesp
         await Writer(database).import_bundles([cause, effect])
         everything = await results(Reader(database), effect)
         limited = await results(Reader(database, Viewer(Scope(namespaces=frozenset({"shop"})))), effect)
-    with_incidents = {"page", "grouped", "bundles", "bundle", "related", "changes", "follow"}
+    with_incidents = {"page", "grouped", "bundles", "bundle", "related", "changes", "follow", "missed_by_forecasts"}
     assert {name for name, result in everything.items() if "payroll" in repr(result)} == with_incidents
     assert [name for name in with_incidents if not limited[name] or "payroll" in repr(limited[name])] == []
