@@ -1,7 +1,7 @@
 apiVersion: v2
 name: inquest
 description: A flight recorder and investigator for Kubernetes pod failures
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.25.0-0"
 keywords: [observability, oom, eviction, scheduling]

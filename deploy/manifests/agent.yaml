@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     # `inquest doctor` expects agents in a namespace with this label.
     app.kubernetes.io/component: agent
     # The baseline level forbids host paths, even read-only ones.
@@ -21,7 +21,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest-agent
   namespace: inquest-agent
 spec:
@@ -48,7 +48,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest-agent
   namespace: inquest-agent
 spec:
@@ -63,7 +63,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest-agent
   namespace: inquest-agent
 automountServiceAccountToken: false
@@ -74,7 +74,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest:agent
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -85,7 +85,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest:agent
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "inquest:agent"}
 subjects:
@@ -97,7 +97,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest-agent
   namespace: inquest-agent
 spec:
@@ -114,7 +114,7 @@ spec:
         app.kubernetes.io/component: agent
         app.kubernetes.io/instance: inquest
         app.kubernetes.io/name: inquest
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: inquest-agent
       automountServiceAccountToken: true
@@ -132,7 +132,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: "inquest:0.1.0"
+          image: "inquest:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - agent

@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: inquest
     app.kubernetes.io/instance: "inquest"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 description: Inquest records evictions, so it must be among the last to be evicted.
 value: 1000000000
 preemptionPolicy: Never
@@ -20,7 +20,7 @@ metadata:
   labels:
     app.kubernetes.io/name: inquest
     app.kubernetes.io/instance: "inquest"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   podSelector:
     matchLabels:
@@ -56,7 +56,7 @@ metadata:
   labels:
     app.kubernetes.io/name: inquest
     app.kubernetes.io/instance: "inquest"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
 ---
 apiVersion: v1
@@ -67,7 +67,7 @@ metadata:
   labels:
     app.kubernetes.io/name: inquest
     app.kubernetes.io/instance: "inquest"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
 ---
 apiVersion: v1
@@ -78,7 +78,7 @@ metadata:
   labels:
     app.kubernetes.io/name: inquest
     app.kubernetes.io/instance: "inquest"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     # `helm uninstall` keeps the stored incidents.
     helm.sh/resource-policy: keep
@@ -94,7 +94,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest
 rules:
   - {apiGroups: [""], resources: [pods, events, persistentvolumeclaims], verbs: [list, watch]}
@@ -120,7 +120,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest:reviews
 rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -132,7 +132,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest:reader
 rules:
   - {apiGroups: [""], resources: [pods, pods/log], verbs: [get]}
@@ -144,7 +144,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "inquest"}
 subjects:
@@ -156,7 +156,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest:reviews
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "inquest:reviews"}
 subjects:
@@ -168,7 +168,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: inquest
     app.kubernetes.io/name: inquest
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: inquest:reader
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "inquest:reader"}
 subjects:
@@ -182,7 +182,7 @@ metadata:
   labels:
     app.kubernetes.io/name: inquest
     app.kubernetes.io/instance: "inquest"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   type: ClusterIP
   # A collector that cannot watch or store is not ready, but still serves stored incidents. A single one stays reachable.
@@ -202,7 +202,7 @@ metadata:
   labels:
     app.kubernetes.io/name: inquest
     app.kubernetes.io/instance: "inquest"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   strategy:
@@ -255,7 +255,7 @@ spec:
       containers:
         - name: inquest
           args: [run]
-          image: "inquest:0.1.0"
+          image: "inquest:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
