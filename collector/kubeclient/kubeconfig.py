@@ -115,8 +115,9 @@ def _by_name(files: Mapping[Path, Entry], kind: str) -> dict[str, tuple[Entry, P
 
 
 def _resolved(entry: Entry, folder: Path) -> Entry:
-    """A relative path starts at the folder of the file that holds the entry."""
-    entry = {key: str(folder / value) if key in _PATH_FIELDS else value for key, value in entry.items() if value}
+    """A relative path starts at the folder of the file that holds the entry. Its `..` follows no symbolic link."""
+    entry = {key: value for key, value in entry.items() if value}
+    entry |= {key: os.path.normpath(folder / entry[key]) for key in _PATH_FIELDS if key in entry}
     if os.sep in (command := str(entry.get("exec", {}).get("command", ""))):
         entry["exec"] = entry["exec"] | {"command": str(folder / command)}
     return entry

@@ -103,7 +103,11 @@ class KubeletCredentials:
             raise Unreachable(str(error)) from None
         bundle = await self._bundle.get() if verify else ""
         if self._tls_inputs != (inputs := (credentials.settings, bundle)):
-            self._tls, self._tls_inputs = credentials.settings.tls_context(verify=verify), inputs
+            try:
+                self._tls, self._tls_inputs = credentials.settings.tls_context(verify=verify), inputs
+            except (ValueError, OSError) as error:  # With insecure-skip-tls-verify, nothing has used the CA yet.
+                reason = f"cannot use the cluster's credentials: {getattr(error, 'strerror', error)}"
+                raise TrustError(reason, "check the kubeconfig's certificates") from None
             if bundle:
                 self._tls.load_verify_locations(cadata=bundle)
                 # As in Go, a bundle may hold an intermediate CA without its root.

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import codecs
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from aiohttp import web
 from collector.kubeclient import exec_plugin
 from collector.kubeclient.api import Unreachable
 from collector.kubeclient.credentials import Credentials, CredentialsError
+from collector.kubeclient.kubelet_trust import KubeletCredentials, KubeletTrust, TrustError
 from lab.loopback import serving
 from tests.support.lab import write_kubeconfig
 from tests.support.scripted import until
@@ -69,13 +71,76 @@ async def test_a_certificate_and_its_key_are_each_inline_or_in_a_file(
     user = {}
     for field, suffix in (("client-certificate", "crt"), ("client-key", "key")):
         path = pki / f"old.{suffix}"
-        data = base64.b64encode(path.read_bytes().strip()).decode()
-        user |= {f"{field}-data": data} if suffix in inline else {field: str(path)}
+        user |= {f"{field}-data": data(path.read_bytes().strip())} if suffix in inline else {field: str(path)}
     scratch = tmp_path_factory.mktemp("scratch")
     async with serving(whoami, server_tls) as port, client(f"https://127.0.0.1:{port}", user) as api:
         with mock.patch("tempfile.tempdir", str(scratch)):
             assert await api.read("/", limit=99) == b"old"
     assert list(scratch.iterdir()) == []
+
+
+def data(content):
+    return base64.b64encode(content).decode()
+
+
+@pytest.mark.parametrize("before_certificate", ["bom", "new.key"])
+async def test_an_inline_key_is_read_apart_from_its_certificate(client, server_tls, pki, before_certificate):
+    before = codecs.BOM_UTF8 if before_certificate == "bom" else (pki / before_certificate).read_bytes()
+    certificate, key = ((pki / f"old.{suffix}").read_bytes().replace(b"\n", b"\r\n") for suffix in ("crt", "key"))
+    user = {"client-certificate-data": data(before + certificate), "client-key-data": data(codecs.BOM_UTF8 + key)}
+    async with serving(whoami, server_tls) as port, client(f"https://127.0.0.1:{port}", user) as api:
+        assert await api.read("/", limit=99) == b"old"
+
+
+async def test_an_authority_in_openssls_trusted_form_and_a_scheme_in_upper_case(client, server_tls, pki):
+    authority = data((pki / "middle.crt").read_bytes().replace(b" CERTIFICATE", b" TRUSTED CERTIFICATE"))
+    async with (
+        serving(whoami, server_tls) as port,
+        client(f"HTTPS://127.0.0.1:{port}", certificate_authority_data=authority) as api,
+    ):
+        assert await api.read("/", limit=99) == b"Bearer t"
+
+
+@pytest.mark.parametrize(("value", "verify"), [(True, False), ("true", False), (False, True), ("false", True)])
+async def test_only_true_turns_verification_off(client, value, verify):
+    async with client(insecure_skip_tls_verify=value) as api:
+        await api.credentials.headers()
+        assert api.credentials.settings.verify is verify
+
+
+async def test_a_relative_path_does_not_follow_a_link_to_the_kubeconfigs_folder(tmp_path):
+    (tmp_path / "real/deep").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("real/deep")
+    (tmp_path / "token").write_bytes(codecs.BOM_UTF8 + b"beside-the-link\r\n")
+    path = write_kubeconfig(tmp_path / "link/config", "http://127.0.0.1:1", {"tokenFile": "../token"})
+    async with aclosing(Credentials(str(path), None)) as loaded:
+        assert await loaded.headers() == {"Authorization": "Bearer beside-the-link"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"user": {"tokenFile": "hunter2"}}, "cannot read its tokenFile (No such file or directory)"),
+        ({"user": {"client-key": "hunter2" * 99}}, "cannot read its client-key (File name too long)"),
+        ({"user": {"client-key-data": "hunter2"}}, "its client-key-data is not base64"),
+        ({"user": {"client-certificate-data": data(b"hunter2")}}, "are not a PEM certificate and its unencrypted key"),
+        ({"user": {"token": "hunter2\nmore"}}, "its token is not one line of text"),
+        ({"server": "me:hunter2@127.0.0.1:1"}, "its server does not start with https://"),
+        ({"certificate_authority_data": "!!!!"}, "its certificate-authority holds no valid PEM certificate"),
+    ],
+)
+async def test_an_error_names_the_field_and_not_its_value(client, settings, problem):
+    async with client(**settings) as api:
+        with pytest.raises(CredentialsError) as raised:
+            await api.credentials.headers()
+    assert problem in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_an_authority_that_only_kubelets_need_is_reported_as_their_fault(client):
+    async with client(insecure_skip_tls_verify=True, certificate_authority_data=data(b"junk")) as api:
+        with pytest.raises(TrustError, match="holds no valid PEM certificate"):
+            await KubeletCredentials(api, KubeletTrust()).current()
 
 
 def gcp(**config):
