@@ -6,7 +6,7 @@ from collector.incidents.model.causes import Cause
 from collector.reports.linking import Link, Target, to_incidents
 from collector.reports.table import Table, and_more, duration_cell
 from collector.usage.capacity.cards import UNKNOWN_MODEL
-from collector.usage.capacity.gpu_hours import FIGURES, GpuFigure, GpuFigures, GpuHours, GpuHoursReport
+from collector.usage.capacity.gpu_hours import FIGURES, NO_CAUSE, GpuFigure, GpuFigures, GpuHours, GpuHoursReport
 from collector.usage.capacity.stats import Stats
 from collector.util import humanize
 
@@ -33,7 +33,7 @@ def by_team(report: GpuHoursReport, filters: Mapping[str, object] | None = None)
 
 
 def by_cause(report: GpuHoursReport, filters: Mapping[str, object] | None = None) -> Table:
-    """`filters` select the incidents of the report's subject and period."""
+    """`filters` select the incidents of the report's subject and period. Without them, no figure is a link."""
     is_priced, rows = report.total.stranded.priced_cost is not None, list[Sequence[object]]()
     for index, (title, figure) in enumerate(zip(_TITLES.values(), _figures(report.total), strict=True)):
         for cause, hours in figure.by_cause.items():
@@ -42,7 +42,9 @@ def by_cause(report: GpuHoursReport, filters: Mapping[str, object] | None = None
             shown = [f"{name} {number(amount)}" for name, amount in teams[:_TEAMS_OF_A_CAUSE]]
             names = ", ".join(filter(None, (*shown, and_more(len(teams) - len(shown)))))
             cost = [cost_cell(hours.cost, hours.priced_cost)] * is_priced
-            figure_name = Link(title, to_incidents(cause=_CAUSES[index], **filters or {}))
+            figure_name = title
+            if filters and cause != NO_CAUSE["for_node"]:
+                figure_name = Link(title, to_incidents(cause=_CAUSES[index], **filters))
             rows.append((figure_name, cause, number(hours.gpu_hours), *cost, names))
     return Table(("Figure", "Cause", "GPU-hours", *["Cost"] * is_priced, "Teams"), rows)
 

@@ -16,7 +16,7 @@ from collector.state.workloads import Workload
 _WORD = re.compile(r"(?<![\w./:=@-])\w[\w.-]*+(?:/\w[\w.-]*+)?+(?![/=@]|:\w)")
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _IN_NAMESPACE = re.compile(r" in (?:namespace )?([a-z0-9-]{1,63})")
-_QUEUE_OBJECTS = ("Workload", "PodGroup")
+_NOT_WORKLOADS = ("Workload", "PodGroup", "PersistentVolumeClaim", "ResourceClaim")
 # After these nouns, NAMESPACE/NAME is no pod.
 _NOT_PODS = ("budget", "workload", "podgroup", "job", "set", "cluster")
 
@@ -110,8 +110,9 @@ class KnownNames:
         if not _NAME.fullmatch(name):
             return None
         if first[0].isupper():
-            if in_namespace and in_namespace[1] in namespaces and first not in _QUEUE_OBJECTS:
-                return to_workload(in_namespace[1], word, cluster=incident.cluster)
+            if in_namespace:
+                is_workload = first not in _NOT_WORKLOADS
+                return to_workload(in_namespace[1], word, cluster=incident.cluster) if is_workload else None
             return to_own_workload(incident) if word == str(incident.workload) else None
         if first == incident.namespace and f"{noun}/{name}" == str(incident.workload).lower() and noun != "pod":
             return to_own_workload(incident)

@@ -23,6 +23,7 @@ def links(text, bundle):
         ("Preempted by pod ml/big on node-10 or node-1.example.com", "node-1", ["ml/big"]),
         ("Edit Deployment/web, and not Deployment/other.", "n1", ["Deployment/web"]),
         ("Job/train in shop waits for Workload/job-train in shop.", "n1", ["Job/train"]),
+        ("PersistentVolumeClaim/data in shop and ResourceClaim/gpu in shop wait.", "n1", []),
         ("The memory of node memory ran out.", "memory", ["memory"]),
         ("The disruption budget shop/web allows 0/3 of nvidia.com/gpu and/or CPU.", "n1", []),
         ("Kueue says of Workload shop/job-api, PodGroup shop/api and PyTorchJob shop/other.", "n1", []),
@@ -38,6 +39,11 @@ def test_only_the_names_of_pods_workloads_and_nodes_are_links(text, node, linked
 def test_a_workload_that_is_named_like_a_pod_leads_to_its_own_page():
     (link,) = links("Deployment shop/web waits in a queue.", incident("api", workload="web"))
     assert link.target.path == ("/workloads", "shop", "Deployment", "web")
+
+
+def test_a_workload_of_the_same_name_in_another_namespace_leads_to_that_one():
+    (link,) = links("The quota is held by Deployment/web in other (8).", incident("api", workload="web"))
+    assert link.target.path == ("/workloads", "other", "Deployment", "web")
 
 
 def test_a_sheet_that_differs_from_the_scheduler_is_not_given_as_the_cause():

@@ -20,7 +20,7 @@ CHECKPOINT_NOTE = (
     "A preempted run counts whole, from its start to the preemption, as if it wrote no checkpoint. "
     "A job that resumes from a checkpoint lost less."
 )
-_NO_CAUSE = {"in_queue": "no reason seen", "for_node": "no rejection seen"}
+NO_CAUSE = {"in_queue": "no reason seen", "for_node": "no rejection seen"}
 
 
 class GpuHours(msgspec.Struct, kw_only=True):
@@ -144,7 +144,7 @@ class GpuHourSums:
             certain_until = min(max(span.certain_until or end, start), end)
             seconds = (certain_until - start).total_seconds() + watched.seconds_in(certain_until, end)
             time = _Hours(seconds, seconds - watched.seconds_in(start, end), (start - first).total_seconds())
-            self._add(span.owner, span.figure, cause or _NO_CAUSE.get(span.figure, "other"), span.cards, time)
+            self._add(span.owner, span.figure, cause or NO_CAUSE.get(span.figure, "other"), span.cards, time)
 
     def _add(self, owner: GpuOwner | None, figure: str, cause: str, cards: Cards, seconds: _Hours) -> None:
         for model, count in cards.items() if seconds.counted > 0 else ():

@@ -200,6 +200,10 @@ def test_each_figure_on_the_page_leads_to_its_incidents(tmp_path):
         found = [site.get(f"/api/v1/incidents{links[figure][1:]}").json["incidents"] for figure in figures]
         assert [{item["cause"] for item in items} for items in found] == [{"queued"}, {"unschedulable"}, {"preempted"}]
         assert site.page(links["See the scheduler's rejections in this period"]).status == 200
+        # This team's pods waited for a node with no rejection, and so with no incident.
+        for query, linked in (("team=asr", {"In a queue", "Lost to preemption"}), ("team_label=x&team=speech", set())):
+            page = parse(site.page(f"/stats?{query}").text)
+            assert {link.text for link in page.all("a")} & set(figures) == linked
 
 
 @pytest.mark.slow(seconds=2)
