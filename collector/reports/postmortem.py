@@ -110,6 +110,7 @@ class PostmortemBuilder:
         omitted = [f"{hidden:,} smaller or older findings are counted but not shown."] * bool(hidden)
         omitted += [f"Not shown: {titles.brief_waits(brief_waits)}."] * bool(brief_waits)
         self._gaps.add(self.watch.gaps if self.watch else ())
+        self._gaps.finish()
         return Postmortem(
             title=_title(totals, findings),
             summary=list(self._summary(totals, len(self._gaps))),

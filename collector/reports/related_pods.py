@@ -92,7 +92,9 @@ def recovery(related: RelatedIncidents) -> Table:
     for impact in related.impacts:
         in_namespace = linking.Link(impact.namespace, linking.to_incidents(namespace=impact.namespace))
         workload = linking.Link(impact.workload, linking.to_workload(impact.namespace, impact.workload))
-        lost = linking.Link(impact.pods, linking.to_workload(impact.namespace, impact.workload, episode=episode_id))
+        lost = linking.Link(
+            f"{impact.pods:,}", linking.to_workload(impact.namespace, impact.workload, episode=episode_id)
+        )
         rows.append((in_namespace, workload, lost, _recovered(impact)))
     return Table(("Namespace", "Workload", "Pods lost", "Ready again"), rows)
 
@@ -102,4 +104,4 @@ def _recovered(impact: WorkloadImpact) -> str:
         return f"{'each within' if impact.pods > 1 else 'after'} {duration_cell(impact.seconds)}"
     if impact.workload.startswith("Pod/"):
         return "no known controller replaces this pod"
-    return f"{impact.recovered} of {impact.pods} so far" if impact.recovered else "not seen yet"
+    return f"{impact.recovered:,} of {impact.pods:,} so far" if impact.recovered else "not seen yet"

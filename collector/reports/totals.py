@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
+from collector.incidents.bundling.gaps import is_cut_to_incident
 from collector.incidents.model.bundle import Incident
 from collector.incidents.model.causes import Category, Cause, Certainty
 from collector.observations import Gap
@@ -95,14 +98,35 @@ class LatestGaps:
         self._limit = limit
         self._seen: set[int] = set()  # Hashes.
         self._kept: dict[tuple[tuple[datetime, str, str, str], str], Gap] = {}
+        self._growing: dict[tuple[str | None, str], Gap] = {}  # By node and reason.
 
     def __len__(self) -> int:
         return len(self._seen)
 
     def add(self, gaps: Iterable[Gap]) -> None:
         for gap in gaps:
-            self._seen.add(hash(key := (gap.identity, gap.reason)))
-            self._kept[key] = max(gap, self._kept.get(key, gap), key=lambda report: report.completeness)
+            if is_cut_to_incident(gap):
+                self._join(gap)
+            else:
+                self._keep(gap)
+
+    def finish(self) -> None:
+        """Call this before reading."""
+        while self._growing:
+            self._keep(self._growing.popitem()[1])
+
+    def _join(self, gap: Gap) -> None:
+        """Otherwise the many failures of one node would fill the table with the same gap."""
+        if known := self._growing.get(key := (gap.node, gap.reason)):
+            if known.end and gap.end and known.overlaps(gap.start, gap.end):
+                gap = replace(gap, start=min(known.start, gap.start), end=max(known.end, gap.end))
+            else:
+                self._keep(known)
+        self._growing[key] = gap
+
+    def _keep(self, gap: Gap) -> None:
+        self._seen.add(hash(key := (gap.identity, gap.reason)))
+        self._kept[key] = max(gap, self._kept.get(key, gap), key=lambda report: report.completeness)
         if len(self._kept) > 2 * self._limit:
             self._kept = dict(sorted(self._kept.items())[-self._limit :])
 

@@ -234,3 +234,17 @@ def test_a_further_incident_costs_a_postmortem_a_few_numbers():
     assert after - before < 909 * 200
     assert (report.impact.rows[0][2], report.gaps.note) == ("1,212", "and 1,112 more before these")
     assert [row[0] for row in report.gaps.rows] == [at(number) for number in range(1112, 1212)]
+
+
+def test_one_lack_of_samples_around_many_incidents_is_one_gap_and_hides_no_other():
+    reason, builder = "The node was not sampled in this period.", postmortem.PostmortemBuilder()
+    outage = Gap(source="pods", start=at(-900), end=at(-800), reason="The watch was interrupted.")
+    for second, node in (*((second, "a") for second in range(150)), (100, "b"), (5000, "a")):
+        own = Gap(source="summary", node=node, start=at(second - 600), end=at(second + 60), reason=reason)
+        builder.add(incident(f"api-{node}-{second}", second, node=node, gaps=[outage, own]))
+    assert [row[:3] for row in builder.finish().gaps.rows] == [
+        (at(-900), "1m40s", "pods"),
+        (at(-600), "13m29s", "summary of node a"),
+        (at(-500), "11m", "summary of node b"),
+        (at(4400), "11m", "summary of node a"),
+    ]

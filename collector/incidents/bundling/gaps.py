@@ -24,6 +24,8 @@ _OF_QUEUES = {resource.name for resource in FOR_QUEUES}
 _OF_SAMPLES = ("summary", "prometheus")
 # Longer than the sampling interval of a node that is not at risk.
 _STALE = timedelta(seconds=90)
+_NOT_SAMPLED = "The node was not sampled in this period."
+_STALE_SAMPLES = "The node's samples are stale or missing in this period."
 
 
 def affects(gap: Gap, finding: Finding) -> bool:
@@ -48,6 +50,11 @@ def affects(gap: Gap, finding: Finding) -> bool:
     if gap.source in _OF_SAMPLES:
         return gap.overlaps(finding.first_seen - BEFORE, finding.last_seen + AFTER)
     return gap.overlaps(finding.first_seen - AFTER, finding.resolved_at)
+
+
+def is_cut_to_incident(gap: Gap) -> bool:
+    """Whether the gap is only the part of a lack of samples that lies around one incident."""
+    return gap.reason in (_NOT_SAMPLED, _STALE_SAMPLES)
 
 
 def gaps_matter_until(resolved: Finding) -> datetime:
@@ -93,10 +100,10 @@ def _missing_samples(record: FailureRecord, finding: Finding) -> Iterator[Gap]:
 
     before = [time for time in times if time <= at]
     if not before:
-        yield gap(at - BEFORE, times[0] if times else at + AFTER, "The node was not sampled in this period.")
+        yield gap(at - BEFORE, times[0] if times else at + AFTER, _NOT_SAMPLED)
     for start, end in pairwise((*before, at)):
         if end - start > _STALE:
-            yield gap(start, end, "The node's samples are stale or missing in this period.")
+            yield gap(start, end, _STALE_SAMPLES)
 
 
 def _wrong_clock(record: FailureRecord, finding: Finding) -> Iterator[Gap]:
