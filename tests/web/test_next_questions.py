@@ -106,7 +106,7 @@ def test_an_open_forecast_is_on_the_overview_and_on_the_pages_of_its_node_victim
 def test_the_forecasts_page_shows_a_new_forecast_by_itself(page, empty):
     page.clock.install()
     page.goto(f"{empty.url}/forecasts")
-    expect(page.get_by_role("status")).to_have_text("● Updates every 10 s")
+    expect(page.get_by_role("status")).to_have_text("● Every 10 s")
     add_open_forecasts(empty.location, 30)
     page.clock.fast_forward(10_000)
     expect(page.locator("#f30")).to_contain_text("web/quiet")

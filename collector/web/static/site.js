@@ -203,7 +203,7 @@ function followStream(live) {
 
 function poll() {
   const status = document.getElementById("connection");
-  const show = (isWorking) => (status.textContent = isWorking ? `● Updates every ${POLL_MS / 1000} s` : "○ Not updating");
+  const show = (isWorking) => (status.textContent = isWorking ? `● Every ${POLL_MS / 1000} s` : "○ Not updating");
   async function loop() {
     if (hasSelection()) status.textContent = "○ Paused while text is selected";
     else if (!document.hidden) show(await refresh().then(() => true, () => false));
