@@ -1,4 +1,7 @@
-"""Buffers readings until they are stored. A large cluster has a million, so each is kept as a row of numbers."""
+"""Buffers readings until they are stored. A large cluster has over a million, so they are kept compressed.
+
+Rewriting a workload's record costs far more than adding a reading to it. A larger buffer therefore saves CPU.
+"""
 
 import struct
 import zlib
@@ -16,11 +19,12 @@ from collector.usage.envelopes.record import READING_WIDTH, Origin, UsageDelta, 
 from collector.usage.envelopes.template import Template
 from collector.util.compression import compress_small
 
-# A reading takes 60 bytes. Above this count the oldest are dropped, which leaves a gap.
-MAX_BUFFERED = 1_000_000
+# Above this count the oldest are dropped, which leaves a gap.
+MAX_BUFFERED = 3_000_000
 _TEMPLATE = msgspec.msgpack.Decoder(Template)
 # One reading, with the same bytes as in `UsagePeriod.readings`.
 READING = struct.Struct(f"{READING_WIDTH}q")
+_CHUNK_BYTES = 24 * READING.size
 
 
 class ReadingSource(msgspec.Struct, gc=False):
@@ -52,7 +56,8 @@ def unpack(packed: bytes) -> Template:
 class _Rows:
     first_added_at: datetime
     sources: list[ReadingSource] = field(default_factory=list)
-    containers: "array[int]" = field(default_factory=lambda: array("I"))  # Indexes in the source's template.
+    containers: "array[int]" = field(default_factory=lambda: array("H"))  # Indexes in the source's template.
+    chunks: list[bytes] = field(default_factory=list)  # The earlier readings, compressed.
     readings: bytearray = field(default_factory=bytearray)
 
 
@@ -72,6 +77,9 @@ class ReadingBuffer:
         rows.containers.append(container)
         rows.sources.append(source)
         rows.readings += reading
+        if len(rows.readings) >= _CHUNK_BYTES:
+            rows.chunks.append(compress_small(bytes(rows.readings)))
+            rows.readings.clear()
         self.size += 1
         if self.size > MAX_BUFFERED:
             _, dropped = self._workloads.popitem(last=False)
@@ -92,11 +100,12 @@ class ReadingBuffer:
 def _delta(key: WorkloadKey, rows: _Rows) -> UsageDelta:
     delta, templates = UsageDelta(key, size=len(rows.sources)), dict[bytes, Template]()
     targets: dict[tuple[int, int], array[int]] = {}
-    starts = range(0, len(rows.readings), READING.size)
+    readings = b"".join((*map(zlib.decompress, rows.chunks), rows.readings))
+    starts = range(0, len(readings), READING.size)
     for source, container, start in zip(rows.sources, rows.containers, starts, strict=True):
         if (numbers := targets.get((id(source), container))) is None:
             period = source.period_in(delta, templates)
             name = period.template.containers[container].name
             numbers = targets[id(source), container] = period.readings.setdefault(name, array("q"))
-        numbers.frombytes(rows.readings[start : start + READING.size])
+        numbers.frombytes(readings[start : start + READING.size])
     return delta

@@ -29,6 +29,16 @@ def record_of(*batches):
     return record
 
 
+@pytest.mark.parametrize("count", [23, 24, 25, 100])
+def test_the_buffer_gives_back_compressed_readings_in_order(count):
+    buffer, pod = ReadingBuffer(), source("web-1")
+    readings = [(number, 0, 0, UNKNOWN, 2**59 + number, 7) for number in range(count)]
+    for reading in readings:
+        buffer.add(WEB, pod, 0, READING.pack(*reading), at(0))
+    (period,) = buffer.take([WEB])[0].periods.values()
+    assert list(period.readings["main"]) == [value for reading in readings for value in reading]
+
+
 def test_the_buffer_keeps_the_readings_of_each_pod_and_container_apart():
     buffer, pods = ReadingBuffer(), [source("web-1"), source("web-2")]
     for number in range(8):
