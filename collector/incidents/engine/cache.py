@@ -1,7 +1,7 @@
 """The open failure records. The evidence of a quiet one is only in the store, until something changes it."""
 
 from collections import OrderedDict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
@@ -142,6 +142,11 @@ class RecordCache:
     def in_memory(self) -> Iterator[CacheEntry]:
         """Includes every record of a node or a job, because only those of pods are unloaded."""
         return (entry for entry in self.entries.values() if entry.is_in_memory)
+
+    def by_failure_time(self, keys: Iterable[str]) -> list[str]:
+        """Failures that are close in time read the same samples, which are then unpacked only once."""
+        times = ((self.entries[key].node_matters_until, key) for key in keys)
+        return [key for _, key in sorted((at.timestamp() if at else 0, key) for at, key in times)]
 
     def remove(self, key: str) -> None:
         del self.entries[key]

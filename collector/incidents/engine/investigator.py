@@ -224,7 +224,8 @@ class Investigator:
         """
         self._queue.add(self._disruptions.take_outdated())
         if len(self._queue.queued) > _CROWD:
-            self._queue.postpone([key for key in self._queue.queued if not self._cache.entries[key].is_in_memory])
+            stored = (key for key in self._queue.queued if not self._cache.entries[key].is_in_memory)
+            self._queue.postpone(self._cache.by_failure_time(stored))
 
     def _forget_state(self, now: datetime, horizon: datetime) -> None:
         self._sheets.forget(before=horizon)

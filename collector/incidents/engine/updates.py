@@ -46,8 +46,8 @@ class Updates:
         if not (self.state.is_live and now and len(due_by_key) > _MAX_AT_ONCE):
             self.queue.add(sorted(due_by_key))
             return
-        for key, due in sorted(due_by_key.items()):
-            if due and due > now:
+        for key in self.cache.by_failure_time(due_by_key):
+            if (due := due_by_key[key]) and due > now:
                 self.queue.add_by(key, due)
             else:
                 self.queue.add_background([key])
