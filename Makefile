@@ -7,7 +7,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-strip-extras --no-header
 BUILD_REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 # These tests mostly run commands, databases and servers on loopback.
-NOT_FAST := agent alerts cli client cluster daemon deploy doctor fuzzing kubeclient mcp node pipeline reports sources/live store web
+NOT_FAST := agent alerts cli client cluster daemon deploy doctor fuzzing kubeclient mcp node pipeline reports sources/live store usage web
 
 .PHONY: demo run test test-fast test-node test-deploy lock rbac manifests lint format chaos benchmark freeze golden docs fuzz
 
