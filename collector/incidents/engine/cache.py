@@ -145,8 +145,12 @@ class RecordCache:
 
     def by_failure_time(self, keys: Iterable[str]) -> list[str]:
         """Failures that are close in time read the same samples, which are then unpacked only once."""
-        times = ((self.entries[key].node_matters_until, key) for key in keys)
-        return [key for _, key in sorted((at.timestamp() if at else 0, key) for at, key in times)]
+
+        def order(key: str) -> tuple[float, str]:
+            until = self.entries[key].node_matters_until
+            return until.timestamp() if until else 0, key
+
+        return sorted(keys, key=order)
 
     def remove(self, key: str) -> None:
         del self.entries[key]
