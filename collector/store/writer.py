@@ -117,7 +117,7 @@ class Writer:
 
     async def stored_usage(self, cluster: str, pods: list[KilledPod]) -> list[StoredUsage]:
         async with self._database.transaction() as connection:
-            return await versions.read_for(connection, cluster, pods)
+            return await versions.read_for(connection, cluster, pods, self._large_records)
 
     async def records_for_import(self, cluster: str, pods: Collection[tuple[str, str]]) -> list[FailureRecord]:
         columns, names, uids = tables.incidents.c, sorted({storable(name) for _, name in pods}), set[str]()

@@ -1,4 +1,4 @@
-"""Saves most of the work of rewriting a large usage record.
+"""Saves most of the work of reading and rewriting a large usage record.
 
 In a storm, a workload's record lists thousands of failures, and each commit changes a few of them.
 """
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from collector.store.db.packing import compress_pieces, pack, unpack
+from collector.usage.envelopes.recall import RunsOnly
 from collector.usage.envelopes.record import UsageRecord, WorkloadKey
 
 _MIN_FAILURES = 200
@@ -28,6 +29,11 @@ class LargeRecords:
 
     def __init__(self) -> None:
         self._kept: dict[WorkloadKey, _Kept] = {}
+
+    def runs(self, key: WorkloadKey, stored: bytes | None) -> RunsOnly:
+        if (kept := self._kept.get(key)) and kept.packed == stored:
+            return RunsOnly(kept.record.runs)
+        return unpack(stored, RunsOnly) if stored else RunsOnly()
 
     def rewrite(
         self, key: WorkloadKey, stored: bytes | None, change: Callable[[UsageRecord], None]

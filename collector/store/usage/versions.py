@@ -13,7 +13,8 @@ from collector.store.db.database import Database, Row, upsert
 from collector.store.db.packing import pack, unpack
 from collector.store.incidents.indexing import lock_for_writing
 from collector.store.usage.envelopes import env_hasher, fetch, max_idle, storable_key
-from collector.usage.envelopes.recall import KilledPod, RunsOnly, recall
+from collector.store.usage.large_records import LargeRecords
+from collector.usage.envelopes.recall import KilledPod, recall
 from collector.usage.envelopes.record import WorkloadKey
 from collector.usage.envelopes.sightings import Sighting
 from collector.usage.envelopes.versions import VersionHistory
@@ -39,10 +40,12 @@ async def add_sightings(connection: AsyncConnection, cluster: str, sightings: Se
     await upsert(connection, _TABLE, rows)
 
 
-async def read_for(connection: AsyncConnection, cluster: str, pods: Sequence[KilledPod]) -> list[StoredUsage]:
+async def read_for(
+    connection: AsyncConnection, cluster: str, pods: Sequence[KilledPod], large_records: LargeRecords
+) -> list[StoredUsage]:
     keys, hasher = {storable_key(pod.workload) for pod in pods}, await env_hasher(connection)
     records, versions = [await fetch(connection, table, cluster, keys) for table in (tables.envelopes, _TABLE)]
-    usage = {key: unpack(records[key], RunsOnly) if key in records else RunsOnly() for key in keys}
+    usage = {key: large_records.runs(key, records.get(key)) for key in keys}
     histories = {key: unpack(versions[key], VersionHistory) if key in versions else VersionHistory() for key in keys}
     return [recall(pod, usage[key := storable_key(pod.workload)], histories[key], hasher) for pod in pods]
 

@@ -69,9 +69,10 @@ def aggregate(record: UsageRecord, delta: UsageDelta, keyed_hash: KeyedHash) -> 
 
 
 def keep_versions(record: UsageRecord, versions: Iterable[Version]) -> None:
-    record.versions = list(versions)[:_MAX_VERSIONS]
-    ids = {version.id for version in record.versions}
-    record.failures = {incident: failure for incident, failure in record.failures.items() if failure.version in ids}
+    before, record.versions = len(record.versions), list(versions)[:_MAX_VERSIONS]
+    if len(record.versions) < before:
+        ids = {version.id for version in record.versions}
+        record.failures = {incident: failure for incident, failure in record.failures.items() if failure.version in ids}
 
 
 def _first_second(period: UsagePeriod) -> int:

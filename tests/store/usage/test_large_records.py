@@ -73,6 +73,14 @@ def test_the_change_of_another_writer_is_kept():
     assert numbers_in(stored) == list(range(302))
 
 
+def test_runs_come_from_the_kept_record_only_while_the_store_has_that_record():
+    records = LargeRecords()
+    _, stored = records.rewrite(KEY, None, adding(*range(300)))
+    record, uncommitted = records.rewrite(KEY, stored, lambda record: record.runs.update({"web-1/app": []}))
+    assert records.runs(KEY, uncommitted).runs is record.runs
+    assert (records.runs(KEY, stored).runs, records.runs(KEY, None).runs) == ({}, {})
+
+
 def test_only_a_few_records_stay_in_memory():
     records = LargeRecords()
     for name in "abcdef":
