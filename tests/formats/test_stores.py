@@ -1,5 +1,7 @@
 """What a release stored opens whole in this one."""
 
+from datetime import timedelta
+
 import pytest
 from sqlalchemy import LargeBinary, func, inspect, select, table
 
@@ -11,11 +13,12 @@ from collector.incidents.evidence.record import FailureRecord
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.query.filters import Filter
 from collector.signals.sample import Sample
-from collector.store.db import tables
+from collector.store.db import space, tables
 from collector.store.db.leases import read_leaders
-from collector.store.db.schema import upgrade
+from collector.store.db.schema import revision_of, upgrade
 from collector.store.incidents.documents import StoredSheet, load
 from collector.store.reader import Reader
+from collector.store.retention.policy import Retention, RetentionPolicy
 from collector.usage.capacity.gpus import GpuLevels
 from collector.usage.capacity.spans import GpuSpan
 from collector.usage.envelopes.record import UsageRecord
@@ -72,6 +75,15 @@ async def test_every_table_has_rows_and_migrating_loses_none(as_released):
     assert [name for name, count in before.items() if not count] == (["leaders"] if as_released.path else [])
     await upgrade(as_released)
     assert losses(before, await counts()) == []
+
+
+async def test_it_is_pruned_without_a_migration_for_which_a_full_disk_has_no_room(as_released):
+    revision, (status, *_) = await revision_of(as_released), await Reader(as_released).cluster_statuses(Filter())
+    before, policy = await space.size_in_use(as_released), RetentionPolicy(size=2**40)
+    deleted = await Retention(as_released, status.cluster, policy).apply(clock.now() + timedelta(days=365))
+    assert deleted["incidents"] > 0
+    assert await space.size_in_use(as_released) < before
+    assert await revision_of(as_released) == revision
 
 
 async def test_it_gives_the_bundles_and_the_answers_that_it_gave(store, release):

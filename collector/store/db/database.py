@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import asyncpg
-from sqlalchemy import Executable, Insert, Table, func, text
+from sqlalchemy import Executable, Insert, Table, func, inspect, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -36,6 +36,11 @@ _DISK_FULL_FIX = "free disk space or expand the volume, or run `inquest db prune
 def chunked(items: Sequence[T], size: int = 5000) -> Iterator[Sequence[T]]:
     """The default size keeps an IN list below both databases' limits on query parameters."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+async def has_table(connection: AsyncConnection, table: Table) -> bool:
+    """A database that 0.1.0 still runs on can be read and pruned, and lacks the tables that were added later."""
+    return await connection.run_sync(lambda sync: inspect(sync).has_table(table.name))
 
 
 async def upsert(

@@ -16,13 +16,14 @@ _FILE_SIZES = text(
     "SELECT name, pg_relation_size(to_regclass(name)), pg_total_relation_size(to_regclass(name)) "
     "FROM unnest(CAST(:names AS text[])) AS name"
 ).bindparams(names=list(tables.metadata.tables))
+_COLUMNS = text("SELECT CAST(attname AS text) FROM pg_attribute WHERE attrelid = to_regclass(:name)")
 
 
 async def size_on_disk(database: Database) -> int:
     async with database.transaction() as connection:
         if database.path:
             return await _page_bytes(connection, "page_count")
-        return sum(total for _, _, total in await connection.execute(_FILE_SIZES))
+        return sum(total or 0 for _, _, total in await connection.execute(_FILE_SIZES))
 
 
 async def size_in_use(database: Database) -> int:
@@ -59,9 +60,12 @@ async def _estimate(connection: AsyncConnection, table: Table, heap_bytes: int) 
     share = min(1.0, _SAMPLED_BYTES / heap_bytes)
     # A fixed seed samples the same pages each time, so frequent checks cannot hit a high estimate by chance.
     sample = tablesample(table, func.system(100 * share), seed=literal(1))
-    widths = [func.coalesce(func.sum(func.pg_column_size(column)), 0) for column in sample.c]
+    # A database that 0.1.0 still runs on lacks the columns that were added later.
+    stored = set(await connection.scalars(_COLUMNS, {"name": table.name}))
+    columns = [column for column in sample.c if column.name in stored]
+    widths = [func.coalesce(func.sum(func.pg_column_size(column)), 0) for column in columns]
     rows, *sums = (await connection.execute(select(func.count(), *widths).select_from(sample))).one()
-    column_bytes = dict(zip(table.c.keys(), sums, strict=True))
+    column_bytes = {column.key: size for column, size in zip(columns, sums, strict=True)}
     indexes = filter(None, (table.primary_key.columns.keys(), *(index.columns.keys() for index in table.indexes)))
     entries = sum(rows * _ENTRY_OVERHEAD + sum(column_bytes[name] for name in names) for names in indexes)
     size = (rows * _ROW_OVERHEAD + sum(sums) + entries / _INDEX_FILL) / share

@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from collector.query.coverage import BRIEF_WAITS_EXPIRED, EXPIRED
 from collector.query.grouping import IncidentState
 from collector.store.db import tables
+from collector.store.db.database import has_table
 from collector.store.db.search import Condition
 from collector.store.incidents import indexing, references
 from collector.store.retention.pins import is_kept_during
@@ -98,12 +99,15 @@ async def capacity(batch: ExpiryBatch) -> int:
     query = select(func.max(levels.at)).where(levels.cluster == batch.cluster, levels.at <= batch.before)
     last = await batch.connection.scalar(query)
     deleted = await _delete(batch, tables.gpu_levels, levels.at < last) if last else 0
-    deleted += await _delete(batch, tables.gpu_spans, tables.gpu_spans.c.ended_at < batch.before)
+    if await has_table(batch.connection, tables.gpu_spans):
+        deleted += await _delete(batch, tables.gpu_spans, tables.gpu_spans.c.ended_at < batch.before)
     return deleted + await _delete(batch, tables.starts, *expirable_starts(batch.before), order=tables.starts.c.created)
 
 
 async def forecasts(batch: ExpiryBatch) -> int:
     """A forecast stays as long as its incident, which would otherwise count as not foretold."""
+    if not await has_table(batch.connection, tables.forecasts):
+        return 0
     columns = tables.forecasts.c
     has_incident = select(_incidents.id).where(_incidents.id == columns.incident).exists()
     return await _delete(batch, tables.forecasts, columns.until < batch.before, ~has_incident)

@@ -2,11 +2,12 @@
 
 import asyncio
 
-from sqlalchemy import inspect, select
+from sqlalchemy import select
 
 from collector.incidents.model.bundle import Bundle, Incident
 from collector.incidents.model.causes import Cause
 from collector.store.db import tables
+from collector.store.db.database import has_table
 from collector.store.db.packing import unpack
 from collector.store.db.search import Search
 from collector.store.incidents import coverage, listing
@@ -26,9 +27,7 @@ async def read_checks(search: Search, question: FixQuestion) -> list[FixCheck]:
     """The search names one workload."""
     query = select(_TABLE).where(*search.in_workloads(_TABLE, "kind", "name")).order_by(_TABLE.c.cluster)
     async with search.database.transaction() as connection:
-        # A database that 0.1.0 still runs on can be read, and has no such table.
-        exists = await connection.run_sync(lambda sync: inspect(sync).has_table(_TABLE.name))
-        rows = (await connection.execute(query)).all() if exists else []
+        rows = (await connection.execute(query)).all() if await has_table(connection, _TABLE) else []
     checks = []
     for row in rows:
         key, history = WorkloadKey(row.namespace, row.kind, row.name), unpack(row.record, VersionHistory)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from statistics import median_low
 
 from msgspec.structs import replace
-from sqlalchemy import case, func, inspect, or_, select
+from sqlalchemy import case, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.forecasts import scoring, wording
@@ -15,7 +15,7 @@ from collector.incidents.model.bundle import Bundle, Incident
 from collector.query.filters import storable
 from collector.store.batch import ForecastChange
 from collector.store.db import tables
-from collector.store.db.database import Row, chunked, upsert
+from collector.store.db.database import Row, chunked, has_table, upsert
 from collector.store.db.packing import pack, unpack
 from collector.store.db.search import Condition, Search
 from collector.store.incidents import listing
@@ -48,7 +48,9 @@ async def write(connection: AsyncConnection, cluster: str, forecasts: Sequence[F
 
 async def read_open(connection: AsyncConnection, cluster: str) -> list[Forecast]:
     query = select(_forecasts.forecast).where(_forecasts.cluster == cluster, _forecasts.outcome == Outcome.OPEN.value)
-    return [unpack(data, Forecast) for data in await connection.scalars(query)] if await _exists(connection) else []
+    if not await has_table(connection, tables.forecasts):
+        return []
+    return [unpack(data, Forecast) for data in await connection.scalars(query)]
 
 
 async def read(search: Search, outcomes: Collection[Outcome], limit: int, now: datetime) -> Forecasts:
@@ -61,7 +63,7 @@ async def read(search: Search, outcomes: Collection[Outcome], limit: int, now: d
     listed = listed.where(outcome.in_(map(str, outcomes))) if outcomes else listed
     listed = listed.order_by(outcome != Outcome.OPEN.value, _forecasts.made_at.desc(), _forecasts.id).limit(limit)
     async with search.database.transaction() as connection:
-        if not await _exists(connection):
+        if not await has_table(connection, tables.forecasts):
             return Forecasts([], 0, ForecastScore(missed=await _count_missed(connection, search)))
         rows = (await connection.execute(figures.where(*matching))).all()
         documents = (await connection.execute(listed)).all()
@@ -81,14 +83,9 @@ async def read(search: Search, outcomes: Collection[Outcome], limit: int, now: d
 async def read_missed(search: Search, limit: int) -> list[Incident]:
     """The newest of the incidents that the score counts as missed."""
     async with search.database.transaction() as connection:
-        extra = _is_not_foretold() if await _exists(connection) else []
+        extra = _is_not_foretold() if await has_table(connection, tables.forecasts) else []
     rows = await listing.newest(search.with_filters(causes=SCORED_CAUSES), limit, None, *extra)
     return await listing.load(search, [row.id for row in rows], Incident)
-
-
-async def _exists(connection: AsyncConnection) -> bool:
-    """A database that 0.1.0 still runs on can be read, and has no such table."""
-    return await connection.run_sync(lambda sync: inspect(sync).has_table(tables.forecasts.name))
 
 
 def _conditions(search: Search) -> list[Condition]:

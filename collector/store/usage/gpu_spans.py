@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import and_, inspect, select
+from sqlalchemy import and_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.query.filters import storable
 from collector.store.db import tables
-from collector.store.db.database import Row, chunked, upsert
+from collector.store.db.database import Row, chunked, has_table, upsert
 from collector.store.db.packing import pack, unpack
 from collector.store.db.search import Search
 from collector.usage.capacity.spans import GpuSpan
@@ -37,7 +37,7 @@ async def read_spans(search: Search, window: Period) -> list[tuple[bytes, str | 
     query = query.where(_spans.ended_at >= window[0], _spans.started_at <= window[1], *conditions)
     async with search.database.transaction() as connection:
         # A database that 0.1.0 still runs on can be read, and has no such table.
-        if not await connection.run_sync(lambda sync: inspect(sync).has_table(tables.gpu_spans.name)):
+        if not await has_table(connection, tables.gpu_spans):
             return []
         return [(row.span, row.cause) for row in await connection.execute(query)]
 

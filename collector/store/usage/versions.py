@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from collector.incidents.evidence.stored_usage import StoredUsage
 from collector.store.db import tables
-from collector.store.db.database import Database, Row, upsert
+from collector.store.db.database import Database, Row, has_table, upsert
 from collector.store.db.packing import pack, unpack
 from collector.store.incidents.indexing import lock_for_writing
 from collector.store.usage.envelopes import env_hasher, fetch, max_idle, storable_key
@@ -54,6 +54,8 @@ async def expire(database: Database, cluster: str, now: datetime) -> None:
     expired = select(*_TABLE.primary_key).where(_TABLE.c.cluster == cluster, _TABLE.c.expires_at <= now)
     batch = expired.limit(_EXPIRY_BATCH_SIZE).correlate(None)
     async with database.transaction(writing=True) as connection:
+        if not await has_table(connection, _TABLE):
+            return
         await lock_for_writing(connection)
         await connection.execute(_TABLE.delete().where(tuple_(*_TABLE.primary_key).in_(batch)))
 
