@@ -40,7 +40,7 @@ def only_check(key: WorkloadKey, checks: Sequence[FixCheck]) -> FixCheck:
     if not checks:
         raise InquestError(
             f"no versions of {key} are stored; check the name. A workload has none before its first pod, nor has a "
-            "bare pod or a training job with roles"
+            "bare pod or a training job with roles. Release 0.1.0 stored none"
         )
     if len(checks) > 1:
         clusters = ", ".join(check.cluster for check in checks)

@@ -36,7 +36,6 @@ async def read_spans(search: Search, window: Period) -> list[tuple[bytes, str | 
     conditions = search.in_workloads(tables.gpu_spans, "workload_kind", "workload_name")
     query = query.where(_spans.ended_at >= window[0], _spans.started_at <= window[1], *conditions)
     async with search.database.transaction() as connection:
-        # A database that 0.1.0 still runs on can be read, and has no such table.
         if not await has_table(connection, tables.gpu_spans):
             return []
         return [(row.span, row.cause) for row in await connection.execute(query)]
