@@ -37,6 +37,8 @@ _MAX_QUEUED = 500
 _MAX_REMEMBERED = 20_000
 # For how many seconds a request lets more urgent ones pass.
 _EVICTIONS_YIELD, _CRASHES_YIELD = 30, 300
+# Replicas are often killed together, and the alert of each waits for its log.
+_BURST_SECONDS = 2
 # A record keeps this many logs.
 _MAX_EVICTED_CONTAINERS = 4
 _MAX_POD_BYTES = 2**22
@@ -64,7 +66,7 @@ class LogFetcher:
         self._kills: asyncio.LifoQueue[Run] = asyncio.LifoQueue(_MAX_QUEUED)
         self._lookups: asyncio.LifoQueue[_Lookup] = asyncio.LifoQueue(_MAX_QUEUED)
         self._seen = RecentCounts(_MAX_REMEMBERED)
-        self._budget = RateLimiter(settings.max_per_second)
+        self._budget = RateLimiter(settings.max_per_second, burst_seconds=_BURST_SECONDS)
         self._crashes = CrashLogs(self._client, handler, settings, partial(self._budget.acquire, _CRASHES_YIELD))
 
     def gauges(self) -> dict[str, int]:

@@ -6,11 +6,19 @@ import itertools
 import time
 from collections.abc import Callable
 
+# Enough to catch up after a late timer. A larger burst of samples would starve the watches.
+_LATE_TIMER_SECONDS = 0.02
+
 
 class RateLimiter:
-    def __init__(self, per_second: float, is_throttled: Callable[[], bool] = bool) -> None:
-        """While `is_throttled` returns true, the rate is a tenth of `per_second`."""
-        self._spacing, self._is_throttled = 1 / per_second, is_throttled
+    def __init__(
+        self, per_second: float, is_throttled: Callable[[], bool] = bool, *, burst_seconds: float = _LATE_TIMER_SECONDS
+    ) -> None:
+        """While `is_throttled` returns true, the rate is a tenth of `per_second`.
+
+        The unused requests of the last `burst_seconds` may be made at once.
+        """
+        self._spacing, self._is_throttled, self._burst_seconds = 1 / per_second, is_throttled, burst_seconds
         self._free_at = 0.0
         self._waiters: list[tuple[float, int, asyncio.Future[None]]] = []
         self._sequence = itertools.count()
@@ -37,7 +45,7 @@ class RateLimiter:
             waiter = heapq.heappop(self._waiters)[-1]
             if not waiter.done():
                 waiter.set_result(None)
-                # Catch up on at most 20 ms after a late timer. A larger burst would starve the watches.
-                self._free_at = max(self._free_at, now - 0.02) + self._spacing * (10 if self._is_throttled() else 1)
+                spacing = self._spacing * (10 if self._is_throttled() else 1)
+                self._free_at = max(self._free_at, now - self._burst_seconds) + spacing
         if self._waiters:
             self._timer = asyncio.get_running_loop().call_later(self._free_at - now, self._admit)

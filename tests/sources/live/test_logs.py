@@ -1,4 +1,5 @@
 from contextlib import aclosing
+from types import SimpleNamespace
 
 from aiohttp import web
 
@@ -83,6 +84,13 @@ async def test_a_flood_of_kills_is_reported_and_not_queued_without_bound(tmp_pat
     changes = [seen(pod(f"p{n}", containerStatuses=killed())) for n in range(520)]
     tails, requests = await fetch(tmp_path, changes, {True: KILLED_RUN_LOG}, expect=21, max_per_second=0.1)
     assert (sum("too many" in missing for _, missing in tails), len(requests)) == (20, 1)
+
+
+async def test_the_logs_of_replicas_that_are_killed_together_do_not_wait_for_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("collector.sources.live.rate_limit.time", SimpleNamespace(monotonic=lambda: 100.0))
+    changes = [seen(pod(f"p{n}", containerStatuses=killed())) for n in range(30)]
+    _, requests = await fetch(tmp_path, changes, {True: KILLED_RUN_LOG}, expect=9, max_per_second=4)
+    assert len(requests) == 9  # With the clock stopped: the one that is due, and those saved up in 2 s.
 
 
 async def test_the_names_in_an_event_stay_text_in_the_request_for_its_pod(tmp_path):
